@@ -1,0 +1,15 @@
+"""Scores against a label, their summary by site, and measurements of a mask. No torch."""
+
+from common.metrics.measurements import AreaShare, ComponentCount, VerticalCupToDiscRatio, VolumeMl
+from common.metrics.scores import score_case
+from common.metrics.summary import format_summary, summarise
+
+__all__ = [
+    "AreaShare",
+    "ComponentCount",
+    "VerticalCupToDiscRatio",
+    "VolumeMl",
+    "format_summary",
+    "score_case",
+    "summarise",
+]

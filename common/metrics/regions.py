@@ -1,0 +1,47 @@
+"""Boolean regions of class maps and pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from skimage.morphology import convex_hull_image
+
+BLACK_LEVEL = 20  # of 255: video black is 16, and JPEG adds a little
+STROKE_WIDTH = 5  # pixels: lettering burned into the frame is thinner
+
+
+def select(class_map: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    """Where the map holds one of the classes. Unlike ``np.isin``, it makes no wide copy of a CT."""
+    region = np.zeros_like(class_map, dtype=bool)
+    for value in classes:
+        region |= class_map == value
+    return region
+
+
+def extent(region: np.ndarray, axis: int) -> slice:
+    """From the first to the last index along an axis that the region reaches; empty if it is."""
+    held = np.flatnonzero(region.any(axis=tuple(other for other in range(region.ndim) if other != axis)))
+    return slice(int(held[0]), int(held[-1]) + 1) if held.size else slice(0, 0)
+
+
+def components(region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parts of a region, numbered from 1 and joined across corners too, and their sizes."""
+    numbered, _ = ndimage.label(region, structure=np.ones((3,) * region.ndim))
+    return numbered, np.bincount(numbered[region])[1:]
+
+
+def largest_component(region: np.ndarray) -> np.ndarray:
+    numbered, sizes = components(region)
+    return numbered == sizes.argmax() + 1 if sizes.size else region
+
+
+def field_of_view(picture: np.ndarray) -> np.ndarray:
+    """What the endoscope sees in a ``(3, rows, columns)`` frame: the hull of its largest lit part.
+
+    The hull takes in a dark lumen, even one that reaches the edge of the field.
+    """
+    lit = picture.max(axis=0) > BLACK_LEVEL
+    field = largest_component(ndimage.maximum_filter(ndimage.minimum_filter(lit, STROKE_WIDTH), STROKE_WIDTH))
+    return convex_hull_image(field) if field.any() else field

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from common.errors import DgsegError
+from common.io.scan import Mask, Scan
+from common.metrics import AreaShare, ComponentCount, VerticalCupToDiscRatio, VolumeMl
+
+
+def measure(measurement, classes, pixels=None, affine=None):
+    pixels = np.full((3, *classes.shape), 120, np.uint8) if pixels is None else pixels
+    values = measurement(Mask(classes, affine), Scan(pixels, affine, name="case7"))
+    assert tuple(values) == measurement.columns
+    return values[measurement.columns[0]]
+
+
+def test_volume_on_a_mirrored_sheared_grid():
+    classes = np.zeros((9, 8, 7), np.uint8)
+    classes[:5, :4, :2], classes[5, :5, :2], classes[8] = 1, 2, 3
+    affine = np.diag([-0.5, 2.0, 4.0, 1.0])
+    affine[1, 2] = 3
+    assert measure(VolumeMl("gland_ml", [1, 2]), classes, affine=affine) == pytest.approx(50 * 4 / 1000)
+
+
+def test_cup_to_disc_ratio_is_vertical_and_ignores_strays():
+    classes = np.zeros((30, 40), np.uint8)
+    ratio = VerticalCupToDiscRatio()
+    assert measure(ratio, classes) is None
+    classes[5:15, 10:30] = 1
+    assert measure(ratio, classes) == 0
+    classes[7:11, 12:28] = 2
+    classes[28, 2] = classes[14, 29] = 2
+    assert measure(ratio, classes) == pytest.approx(0.4)
+
+
+def test_components_join_at_corners_and_specks_can_be_left_out():
+    classes = np.zeros((20, 30), np.uint8)
+    assert measure(ComponentCount("polyps", [1]), classes) == 0
+    classes[:3, :3] = classes[3:6, 3:6] = classes[10:14, 20:25] = classes[18, 1] = 1
+    classes[0, 20:] = 2
+    assert measure(ComponentCount("polyps", [1]), classes) == 3
+    assert measure(ComponentCount("polyps", [1], min_share=0.01), classes) == 2
+
+
+def test_area_share_is_of_the_field_of_view():
+    pixels = np.full((3, 60, 100), 16, np.uint8)
+    pixels[2, 10:50, 40:90] = 150
+    pixels[:, 20:30, 75:90] = 3  # a dark lumen that reaches the field's edge
+    pixels[:, 12:14, 2:40] = 255  # lettering that touches the field
+    pixels[1, 45:58, 2:20] = 200  # an inset picture
+    classes = np.zeros((60, 100), np.uint8)
+    classes[30:50, 30:60] = 1  # a third of it lies on the frame
+    share = AreaShare("share", [1])
+    assert measure(share, classes, pixels) == pytest.approx(400 / 2000)
+    assert measure(share, classes, pixels * 0) is None
+
+
+def test_a_clip_reports_its_fullest_frame():
+    classes = np.zeros((3, 10, 20), np.uint8)
+    classes[0, :5] = classes[1, 0, 0] = classes[1, 3, 9] = 1
+    assert measure(ComponentCount("polyps", [1]), classes) == 2
+    assert measure(AreaShare("share", [1]), classes) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("measurement", "affine"),
+    [(VolumeMl("ml", [1]), None), (AreaShare("share", [1]), np.eye(4)), (VerticalCupToDiscRatio(), None)],
+)
+def test_the_wrong_kind_of_scan_is_refused(measurement, affine):
+    with pytest.raises(DgsegError, match="case7"):
+        measure(measurement, np.zeros((3, 4, 5), np.uint8), affine=affine)
