@@ -1,0 +1,32 @@
+"""Files to pixels with geometry, and back. No torch here; DICOM and ITK load when such a file is met."""
+
+from common.io.files import atomic_path, case_name, is_clutter
+from common.io.find import find_inputs, list_cases
+from common.io.grid import regrid, same_grid
+from common.io.labels import read_label
+from common.io.preview import render_preview, write_preview
+from common.io.read import read_scan, scan_from_array
+from common.io.scan import Mask, Scan
+from common.io.tables import read_table, write_table
+from common.io.write import mask_suffix, write_mask
+
+__all__ = [
+    "Mask",
+    "Scan",
+    "atomic_path",
+    "case_name",
+    "find_inputs",
+    "is_clutter",
+    "list_cases",
+    "mask_suffix",
+    "read_label",
+    "read_scan",
+    "read_table",
+    "regrid",
+    "render_preview",
+    "same_grid",
+    "scan_from_array",
+    "write_mask",
+    "write_preview",
+    "write_table",
+]

@@ -1,0 +1,105 @@
+"""What a file is, what its case is called, and how to read and write it safely."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from common.errors import DgsegError
+
+PathLike = str | os.PathLike[str]
+
+NIFTI_SUFFIXES = (".nii.gz", ".nii", ".hdr")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv")
+IMAGE_SUFFIXES = VOLUME_SUFFIXES + PICTURE_SUFFIXES + DICOM_SUFFIXES + VIDEO_SUFFIXES
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().endswith(suffixes)
+
+
+def case_name(path: PathLike) -> str:
+    """The name without its image extension. Other dots stay, since UIDs are full of them."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would take a link's target's name
+    if not path.is_dir():
+        for suffix in IMAGE_SUFFIXES:
+            if has_suffix(path, (suffix,)):
+                return path.name[: -len(suffix)]
+    return path.name
+
+
+def is_clutter(path: PathLike) -> bool:
+    """Whether an operating system, and not the user, put this entry in its folder."""
+    name = Path(path).name
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file is DICOM, by its content: PACS exports often have no extension."""
+    if has_suffix(path, VOLUME_SUFFIXES):
+        return False
+    with reading(path, "a file"), path.open("rb") as file:
+        start = file.read(132)
+    # Without a preamble, a file opens with one of the first elements of group 0008.
+    bare = start[:4] in {b"\x08\x00" + bytes([element, 0]) for element in (0x00, 0x05, 0x08, 0x12, 0x16)}
+    return start[128:] == b"DICM" or (bare and not has_suffix(path, (".raw", ".img")))
+
+
+def entries(folder: Path) -> list[Path]:
+    with reading(folder, "a folder"):
+        return sorted(entry for entry in folder.iterdir() if not is_clutter(entry))
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file under a folder, sorted, through links but not round their loops."""
+    if folder.resolve() not in above:
+        for entry in entries(folder):
+            if entry.is_dir():
+                yield from walk(entry, (*above, folder.resolve()))
+            else:
+                yield entry
+
+
+@contextmanager
+def reading(path: PathLike, what: str) -> Iterator[None]:
+    """Turn whatever a decoder raises on a bad file into a message that names the file."""
+    try:
+        yield
+    except (DgsegError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise DgsegError(f"{path} cannot be opened ({error}). Check the path and its permissions.") from error
+    except Exception as error:
+        cause = " ".join(str(error).split())[-300:]
+        raise DgsegError(
+            f"{path} cannot be read as {what} ({cause}). It may be damaged or cut short: export it again."
+        ) from error
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a hidden sibling to write to, which becomes ``path`` only once it is whole and on disk."""
+    path = Path(path)
+    # The end of the name carries the suffixes; all of it might not fit the file system's limit.
+    temporary = path.with_name(f".{secrets.token_hex(4)}-{path.name[-50:]}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DgsegError(f"{path} cannot be written: the disk is full. Free some space.") from error
+        raise DgsegError(f"{path} cannot be written ({error}). Choose another output folder.") from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,59 @@
+"""The one way out: a mask is written on its image's grid, in its image's own kind of file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from common.errors import DgsegError
+from common.io.files import PathLike, atomic_path
+from common.io.grid import describe
+from common.io.pictures import PictureHeader
+from common.io.scan import Scan
+from common.io.volumes import NiftiHeader, write_nifti
+
+
+def mask_suffix(scan: Scan, nifti: bool = False) -> str:
+    """The extension of the scan's mask. With ``nifti``, DICOM gets NIfTI, or PNG if it is one picture."""
+    if not (nifti or scan.header is None or isinstance(scan.header, NiftiHeader | PictureHeader)):
+        return ".dcm"
+    return ".png" if len(scan.shape) == 2 else ".nii.gz"
+
+
+def check_on_grid(classes: np.ndarray, scan: Scan) -> None:
+    if classes.shape != scan.shape:
+        raise DgsegError(
+            f"The mask is {describe(classes.shape)} but {scan.name} is {describe(scan.shape)}. "
+            "Bring it back to the image's grid first."
+        )
+
+
+def write_mask(
+    path: PathLike,
+    classes: np.ndarray,
+    scan: Scan,
+    *,
+    structures: Mapping[str, Sequence[int]],
+    algorithm: tuple[str, str],
+    nifti: bool = False,
+) -> None:
+    """Write uint8 class numbers on the scan's grid, in the format that ``mask_suffix`` names.
+
+    Args:
+        structures: each DICOM segment's name and the classes that make it up; they may overlap.
+        algorithm: the bundle's name and version, which DICOM records.
+    """
+    check_on_grid(classes, scan)
+    classes = classes.astype(np.uint8, casting="safe", copy=False)
+    suffix = mask_suffix(scan, nifti)
+    with atomic_path(path) as temporary:
+        if suffix == ".dcm":
+            from common.io.dicom.seg import make_seg
+
+            make_seg(classes, scan, structures, algorithm).save_as(temporary)
+        elif suffix == ".png":
+            Image.fromarray(classes).save(temporary, "PNG")
+        else:
+            write_nifti(temporary, classes.T if scan.is_clip else classes, scan)
