@@ -4,6 +4,7 @@ from common.io.files import atomic_path, case_name, is_clutter
 from common.io.find import find_inputs, list_cases
 from common.io.grid import regrid, same_grid
 from common.io.labels import read_label
+from common.io.notes import Doubt
 from common.io.preview import render_preview, write_preview
 from common.io.read import read_scan, scan_from_array
 from common.io.scan import Mask, Scan
@@ -11,6 +12,7 @@ from common.io.tables import read_table, write_table
 from common.io.write import mask_suffix, write_mask
 
 __all__ = [
+    "Doubt",
     "Mask",
     "Scan",
     "atomic_path",

@@ -53,6 +53,14 @@ def is_dicom(path: Path) -> bool:
     return start[128:] == b"DICM" or (bare and not has_suffix(path, (".raw", ".img")))
 
 
+def claims_dicom(path: Path) -> bool:
+    """Whether a file is DICOM or may be a damaged slice, which must not be passed over."""
+    try:
+        return has_suffix(path, DICOM_SUFFIXES) or is_dicom(path)
+    except DgsegError:
+        return not has_suffix(path, IMAGE_SUFFIXES)
+
+
 def entries(folder: Path) -> list[Path]:
     with reading(folder, "a folder"):
         return sorted(entry for entry in folder.iterdir() if not is_clutter(entry))

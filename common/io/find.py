@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from common.errors import DgsegError
 from common.io.files import (
-    DICOM_SUFFIXES,
     IMAGE_SUFFIXES,
     PICTURE_SUFFIXES,
-    VOLUME_SUFFIXES,
     PathLike,
+    claims_dicom,
     entries,
     has_suffix,
-    is_dicom,
     walk,
 )
 from common.io.read import check_kind, existing
+
+if TYPE_CHECKING:
+    from common.io.dicom.headers import Identity
 
 
 def list_cases(folder: PathLike) -> list[Path]:
@@ -39,7 +40,7 @@ def find_inputs(path: PathLike, kind: str) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in walk(path) if _is_image(file)]
-    dicom = {file for file in files if _claims_dicom(file)}
+    dicom = {file for file in files if claims_dicom(file)}
     inputs = [file for file in files if file not in dicom]
     if dicom:
         from common.io.dicom.headers import identify
@@ -58,28 +59,23 @@ def find_inputs(path: PathLike, kind: str) -> list[Path]:
     return sorted(inputs)
 
 
-def _studies(folder: Path, found: dict[Path, tuple[str, bool]]) -> list[Path]:
-    """One input a study: the deepest folder that holds all of it. ``found`` is as ``identify`` gives it."""
-    children: dict[Path, dict[Path, tuple[str, bool]]] = defaultdict(dict)
+def _studies(folder: Path, found: dict[Path, Identity]) -> list[Path]:
+    """One input a study: the deepest folder that holds all of it and no other."""
+    children: dict[Path, dict[Path, Identity]] = defaultdict(dict)
     for file, identity in found.items():
         children[folder / file.relative_to(folder).parts[0]][file] = identity
-    loose = [child for child in children if child in found]
-    inner = [child for child in children if child not in found]
-    known = [{study for study, _ in files.values()} for files in children.values()]
-    if len(set().union(*known)) == 1 and "" not in known[0] and (len(children) > 1 or loose):
+    studies = [{identity.study for identity in files.values()} - {None} for files in children.values()]
+    instances = [{identity.instance for identity in files.values()} - {None} for files in children.values()]
+    copies = len(set().union(*instances)) < sum(map(len, instances))
+    if len(children) > 1 and all(studies) and len(set().union(*studies)) == 1 and not copies:
         return [folder]
-    inputs = [study for child in inner for study in _studies(child, children[child])]
-    inputs += [file for file in loose if found[file][1]]
-    # Loose slices go as their folder, which the reader refuses if it mixes studies.
-    return [*inputs, folder] if any(not found[file][1] for file in loose) else inputs
-
-
-def _claims_dicom(file: Path) -> bool:
-    try:
-        return has_suffix(file, DICOM_SUFFIXES) or is_dicom(file)
-    except DgsegError:  # what cannot be opened might be a slice
-        return not has_suffix(file, PICTURE_SUFFIXES + VOLUME_SUFFIXES)
+    loose = [child for child in children if child in found]
+    inputs = [study for child in children if child not in found for study in _studies(child, children[child])]
+    # Loose slices go as their folder, which the reader refuses if it is damaged or mixes studies.
+    if any(found[file].is_slice for file in loose):
+        return [*inputs, folder]
+    return inputs + loose
 
 
 def _is_image(file: Path) -> bool:
-    return has_suffix(file, IMAGE_SUFFIXES) or (file.name.upper() != "DICOMDIR" and _claims_dicom(file))
+    return has_suffix(file, IMAGE_SUFFIXES) or (file.name.upper() != "DICOMDIR" and claims_dicom(file))

@@ -50,13 +50,18 @@ def check_affine(affine: np.ndarray, shape: Sequence[int], name: object) -> None
 
 
 def same_grid(
-    shape: Sequence[int], affine: np.ndarray, other_shape: Sequence[int], other_affine: np.ndarray
+    shape: Sequence[int],
+    affine: np.ndarray,
+    other_shape: Sequence[int],
+    other_affine: np.ndarray,
+    tolerance: float = 0.05,
 ) -> bool:
-    """Whether every voxel lies within a twentieth of a voxel of its twin, as headers are rounded."""
+    """Whether every voxel lies within ``tolerance`` voxels of its twin, since headers are rounded."""
     if tuple(shape) != tuple(other_shape):
         return False
     corners = np.array(list(itertools.product(*((0, size - 1) for size in shape))))
-    return bool(np.abs(apply_affine(np.linalg.solve(affine, other_affine), corners) - corners).max() < 0.05)
+    twins = apply_affine(np.linalg.solve(affine, other_affine), corners)
+    return bool(np.abs(twins - corners).max() < tolerance)
 
 
 def reorient(array: np.ndarray, affine: np.ndarray, turn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

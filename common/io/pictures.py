@@ -74,27 +74,26 @@ def read_picture(path: Path) -> Scan:
 
 
 def to_rgb(array: np.ndarray, name: object) -> tuple[np.ndarray, tuple[str, ...]]:
-    """(rows, columns[, channels]) of any depth as uint8 (3, rows, columns), with what was assumed."""
+    """(rows, columns[, channels]) of any depth as uint8 (3, rows, columns), with notes."""
     if array.ndim == 2:
         array = array[..., None]
     if array.ndim != 3 or array.shape[2] not in (1, 2, 3, 4):
-        raise DgsegError(
-            f"{name} is {describe(array.shape)}. Give a picture as (rows, columns) or (rows, columns, channels)."
-        )
+        raise DgsegError(f"{name} is {describe(array.shape)}. Give a picture as (rows, columns[, channels]).")
     check_picture_size(array.shape[:2], name)
-    array = array[..., :3] if array.shape[2] >= 3 else array[..., :1]
-    notes: tuple[str, ...] = ()
-    if array.dtype != np.uint8:
-        white = _white(array, name)
-        array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
-        notes = (f"Its values were scaled to 8 bits, with {white} as white.",)
+    array, notes = to_bytes(array[..., : 3 if array.shape[2] >= 3 else 1], name)
     return np.broadcast_to(np.moveaxis(array, 2, 0), (3, *array.shape[:2])).copy(), notes
 
 
-def _white(array: np.ndarray, name: object) -> int:
-    """Cameras store 10 or 12 bits in 16 without saying so: take the first depth that holds the values."""
+def to_bytes(array: np.ndarray, name: object) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Cameras store 10 or 12 bits in 16 without saying so: scale by the first depth that holds the values."""
+    if array.dtype == np.uint8:
+        return array, ()
     whites = (255, 1023, 4095, 65535) if array.dtype.kind in "ui" else (1, 255)
-    low, high = array.min(), array.max()
+    low, high = float(array.min()), float(array.max())
     if not (low >= 0 and high <= whites[-1]):
-        raise DgsegError(f"{name} has values from {low} to {high}. Give 8-bit or 16-bit pixels, or 0 to 1.")
-    return next(white for white in whites if high <= white)
+        raise DgsegError(
+            f"{name} has values from {low:g} to {high:g}. Give 8-bit or 16-bit pixels, or 0 to 1."
+        )
+    white = next(white for white in whites if high <= white)
+    scaled = np.rint(array * np.float32(255 / white)).astype(np.uint8)
+    return scaled, (f"Its values were scaled to 8 bits, with {white} as white.",)

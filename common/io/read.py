@@ -34,7 +34,7 @@ def read_scan(path: PathLike, kind: str) -> Scan:
     check_kind(kind)
     path = existing(path)
     if path.is_dir() or is_dicom(path):
-        from common.io.dicom import read_dicom
+        from common.io.dicom.read import read_dicom
 
         scan = read_dicom(path, kind)
     elif has_suffix(path, VIDEO_SUFFIXES):

@@ -14,9 +14,11 @@ from nibabel.openers import ImageOpener
 from common.errors import DgsegError
 from common.io.files import NIFTI_SUFFIXES, has_suffix, reading
 from common.io.grid import LPS_TO_RAS, check_affine, same_grid, volume_shape
+from common.io.notes import Doubt
 from common.io.scan import Scan
 
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+_QFORM_PRECISION = 0.5  # voxels; a float32 quaternion is coarse near the half turn that most scans have
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
@@ -75,9 +77,9 @@ def _nifti_geometry(
         notes.append("The header gives no orientation; the axes were taken to run left, forwards and up.")
     elif not np.allclose(voxel_sizes(affine), scale * stored["pixdim"][1:4], rtol=0.01):
         notes.append("The header's pixdim disagrees with its sform; the sform was followed.")
-    elif header.qform is not None and not same_grid(shape, affine, shape, header.qform):
+    elif header.qform is not None and not same_grid(shape, affine, shape, header.qform, _QFORM_PRECISION):
         notes.append("The header's qform disagrees with its sform; the sform was followed.")
-    return affine, header, tuple(notes)
+    return affine, header, tuple(map(Doubt, notes))
 
 
 def _read_itk(path: Path) -> Scan:

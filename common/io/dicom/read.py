@@ -1,0 +1,122 @@
+"""A DICOM file or folder to a Scan: decoding frames and giving them their true values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, dcmread, uid
+from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
+
+from common.errors import DgsegError
+from common.io.dicom.headers import DicomHeader, Frame, read_frames
+from common.io.dicom.series import choose_series
+from common.io.dicom.stack import stack
+from common.io.files import claims_dicom, reading, walk
+from common.io.grid import check_affine, describe, volume_shape
+from common.io.pictures import check_picture_size, to_bytes
+from common.io.scan import Scan
+
+MAX_CLIP_PIXELS = 2**30
+_NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")
+# pydicom tries GDCM first, which is the least strict about damaged data; it is left with lossless JPEG.
+_DECODERS = {
+    uid.JPEGBaseline8Bit: "pillow",
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
+
+
+def read_dicom(path: Path, kind: str) -> Scan:
+    files = list(filter(claims_dicom, walk(path))) if path.is_dir() else [path]
+    frames = [frame for file in files for frame in read_frames(file)]
+    if not frames:
+        raise DgsegError(f"{path} holds no DICOM image. Give an image file or the folder of a series.")
+    with reading(path, "DICOM"):
+        return _picture(frames, path) if kind == "picture" else _volume(frames, kind, path)
+
+
+def _volume(frames: list[Frame], kind: str, path: Path) -> Scan:
+    frames, choice = choose_series(frames, kind, path)
+    frames, affine, notes = stack(frames, path)
+    first = frames[0].dataset
+    if not first.PhotometricInterpretation.startswith("MONOCHROME"):
+        raise DgsegError(f"{frames[0]} is in colour, as a screen capture is. Give the original series.")
+    shape = volume_shape((first.Columns, first.Rows, len(frames)), path)
+    check_affine(affine, shape, path)
+    voxels = np.empty(shape[::-1], np.float32)
+    _decode(frames, _true_values, voxels)
+    return Scan(voxels.T[None], affine, str(path), DicomHeader(tuple(frames)), choice + notes)
+
+
+def _true_values(stored: np.ndarray, frame: Frame) -> np.ndarray:
+    # Hounsfield units stay what they are, however a viewer is told to show them.
+    if frame.get("Modality") != "CT":
+        stored = _bright_is_high(stored, frame.dataset)
+    if frame.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, frame.dataset)
+    return stored * float(frame.get("RescaleSlope", 1)) + float(frame.get("RescaleIntercept", 0))
+
+
+def _bright_is_high(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
+    if dataset.PhotometricInterpretation != "MONOCHROME1":
+        return stored
+    return (-1 if dataset.PixelRepresentation else 2**dataset.BitsStored - 1) - stored
+
+
+def _picture(frames: list[Frame], path: Path) -> Scan:
+    first = frames[0].dataset
+    if first.get("Modality") in _NOT_PHOTOGRAPHS:
+        raise DgsegError(f"{path} is {first.Modality}, but this bundle takes a photograph. Check the bundle.")
+    if len(frames) > frames[0].count:
+        raise DgsegError(f"{path} holds several DICOM pictures. Give them as files, one a case.")
+    _check_not_video(frames[0].path, first)
+    shape = (len(frames), first.Rows, first.Columns)
+    check_picture_size(shape[1:], path)
+    if np.prod(shape) > MAX_CLIP_PIXELS:
+        raise DgsegError(
+            f"{path} is {describe(shape)}, over {MAX_CLIP_PIXELS:,} pixels. Export a shorter clip."
+        )
+    planes = np.empty((3, *shape), np.uint8 if first.BitsAllocated <= 8 else np.int32)
+    _decode(frames, _colours, planes.swapaxes(0, 1))
+    pixels, notes = to_bytes(planes, path)
+    return Scan(
+        pixels if len(frames) > 1 else pixels[:, 0], None, str(path), DicomHeader(tuple(frames)), notes
+    )
+
+
+def _colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
+    """Channels first, or one grey plane. pydicom has already turned YBR into RGB."""
+    if frame.dataset.PhotometricInterpretation == "PALETTE COLOR":
+        stored = apply_color_lut(stored, frame.dataset)[..., :3]
+        if stored.itemsize == 2 and stored.max() > 255:  # 8-bit palettes are also stored in 16-bit words
+            stored = stored >> 8
+    return np.moveaxis(stored, 2, 0) if stored.ndim == 3 else _bright_is_high(stored, frame.dataset)
+
+
+def _check_not_video(path: Path, dataset: Dataset) -> None:
+    syntax = dataset.file_meta.get("TransferSyntaxUID")
+    if syntax in uid.MPEGTransferSyntaxes:
+        raise DgsegError(
+            f"{path} is video ({syntax.name}), which is not read. Export its frames as pictures."
+        )
+
+
+def _decode(frames: list[Frame], convert: Callable[[np.ndarray, Frame], np.ndarray], out: np.ndarray) -> None:
+    """Fill ``out[i]`` from ``frames[i]``, holding one file and one decoded frame at a time."""
+    places: dict[Path, dict[int, int]] = defaultdict(dict)
+    for place, frame in enumerate(frames):
+        places[frame.path][frame.index] = place
+    for path, wanted in places.items():
+        with reading(path, "DICOM"):
+            dataset = dcmread(path, force=True)
+            if "TransferSyntaxUID" not in dataset.file_meta:  # a bare data set, as old archives keep them
+                implicit, _ = dataset.original_encoding
+                bare = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+                dataset.file_meta.TransferSyntaxUID = bare
+            decoder = _DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")
+            planes = iter_pixels(dataset, decoding_plugin=decoder)
+            for index, plane in zip(range(len(wanted)), planes, strict=True):
+                out[wanted[index]] = convert(plane, frames[wanted[index]])

@@ -1,0 +1,171 @@
+"""DICOM Segmentation objects, through highdicom.
+
+highdicom refuses sources that hospitals do have: de-identified ones, orientations that differ by rounding,
+enhanced files with their geometry in each frame, and clips. So it is given one tidy stand-in slice for each
+frame, and the patient and the references to the real images are put in afterwards.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.tag import Tag
+from pydicom.uid import CTImageStorage, generate_uid
+from pydicom.valuerep import format_number_as_ds
+
+from common.errors import DgsegError
+from common.io.dicom.codes import concept_of
+from common.io.dicom.headers import Frame
+from common.io.scan import Scan
+
+_SERIES_NUMBER = 9001
+_REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
+_TYPE_2 = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
+)
+
+
+def make_seg(
+    classes: np.ndarray, scan: Scan, structures: Mapping[str, Sequence[int]], algorithm: tuple[str, str]
+) -> Dataset:
+    """A binary SEG in the scan's study, with a segment for each structure, in order."""
+    frames: Sequence[Frame] = scan.header.frames
+    for frame in frames:
+        for keyword in _REFERENCED:
+            if not frame.get(keyword):
+                raise DgsegError(
+                    f"{frame} has no {keyword} for a DICOM SEG to refer to. Ask for NIfTI output."
+                )
+    planes = classes.reshape(-1, *classes.shape[-2:]) if scan.affine is None else classes.T
+    segments = np.empty((*planes.shape, len(structures)), np.uint8)
+    for number, members in enumerate(structures.values()):
+        for plane, segment in zip(planes, segments, strict=True):
+            segment[..., number] = np.isin(plane, members)
+
+    name, version = map(_long_string, algorithm)
+    stand_ins = _stand_ins(frames, scan.affine)
+    seg = hd.seg.Segmentation(
+        source_images=stand_ins,
+        pixel_array=segments,
+        segmentation_type="BINARY",
+        segment_descriptions=_descriptions(list(structures), name, version, frames[0].get("Modality")),
+        series_instance_uid=generate_uid(),
+        series_number=_SERIES_NUMBER,
+        series_description=_long_string(f"{name} segmentation"),
+        sop_instance_uid=generate_uid(),
+        instance_number=1,
+        manufacturer="dgseg",
+        manufacturer_model_name=name,
+        software_versions=version,
+        device_serial_number="none",
+        content_label="SEGMENTATION",
+        specific_character_set="ISO_IR 192",
+    )
+    copy_patient(seg, frames[0])
+    _refer(seg, {stand_in.SOPInstanceUID: frame for stand_in, frame in zip(stand_ins, frames, strict=True)})
+    if scan.affine is None:
+        _unplace(seg, frames[0])
+    return seg
+
+
+def copy_patient(target: hd.SOPClass, frame: Frame) -> None:
+    """Put an object in the frame's study, with the patient's details exactly as the source has them."""
+    source = copy.deepcopy(frame.dataset)
+    source.remove_private_tags()
+    source.decode()
+    source.SOPClassUID = CTImageStorage  # highdicom looks up the modules by class, and knows no private one
+    target.copy_patient_and_study_information(source)
+
+
+def _long_string(text: str) -> str:
+    """Text that fits DICOM's LO: 64 bytes, and no backslash."""
+    return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
+
+
+def _descriptions(structures: list[str], name: str, version: str, modality: str | None) -> list[Dataset]:
+    algorithm = hd.AlgorithmIdentificationSequence(name, codes.DCM.ArtificialIntelligence, version)
+    descriptions: list[Dataset] = []
+    for number, structure in enumerate(structures, 1):
+        concept = concept_of(structure, modality)
+        descriptions.append(
+            hd.seg.SegmentDescription(
+                segment_number=number,
+                segment_label=_long_string(structure),
+                segmented_property_category=concept.category,
+                segmented_property_type=concept.type,
+                algorithm_type="AUTOMATIC",
+                algorithm_identification=algorithm,
+                tracking_uid=generate_uid(),
+                tracking_id=structure,
+                anatomic_regions=[concept.region] if concept.region else None,
+            )
+        )
+    return descriptions
+
+
+def _stand_ins(frames: Sequence[Frame], affine: np.ndarray | None) -> list[Dataset]:
+    first = frames[0]
+    shared = dict.fromkeys(_TYPE_2, "") | {"SOPClassUID": CTImageStorage, "PatientName": None}
+    shared |= {key: first.get(key) for key in ("StudyInstanceUID", "SeriesInstanceUID", "Rows", "Columns")}
+    shared["FrameOfReferenceUID"] = first.get("FrameOfReferenceUID") or generate_uid()
+    for key in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):
+        if first.get(key) is not None:
+            shared[key] = first.get(key)
+    if affine is None:
+        cosines, spacing, gap = [1, 0, 0, 0, 1, 0], [1, 1], 1.0
+        positions = [[0, 0, -index] for index in range(len(frames))]  # highdicom sorts against the normal
+    else:
+        cosines, spacing = first.get("ImageOrientationPatient"), first.get("PixelSpacing")
+        gap = abs(np.linalg.det(affine)) / np.prod(first.numbers("PixelSpacing", 2))
+        positions = [frame.get("ImagePositionPatient") for frame in frames]
+    # A mask's voxels fill the gap between slices, whatever the thickness of the images.
+    shared["SliceThickness"] = shared["SpacingBetweenSlices"] = format_number_as_ds(round(float(gap), 6))
+    shared |= {"ImageOrientationPatient": cosines, "PixelSpacing": spacing}
+
+    stand_ins = [Dataset() for _ in frames]
+    for stand_in, position in zip(stand_ins, positions, strict=True):
+        stand_in.update(shared | {"SOPInstanceUID": generate_uid(), "ImagePositionPatient": position})
+    return stand_ins
+
+
+def _refer(seg: Dataset, real: dict[str, Frame]) -> None:
+    """Replace each reference to a stand-in by one to its real image and frame."""
+    for groups in seg.PerFrameFunctionalGroupsSequence:
+        (reference,) = groups.DerivationImageSequence[0].SourceImageSequence
+        frame = real[reference.ReferencedSOPInstanceUID]
+        reference.update(_reference(frame))
+        if frame.count > 1:
+            reference.ReferencedFrameNumber = frame.index + 1
+    files = [frame for frame in real.values() if frame.index == 0]
+    seg.SourceImageSequence = list(map(_reference, files))
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(_reference, files))
+
+
+def _reference(frame: Frame) -> Dataset:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID = frame.dataset.SOPClassUID
+    reference.ReferencedSOPInstanceUID = frame.dataset.SOPInstanceUID
+    return reference
+
+
+def _unplace(seg: Dataset, frame: Frame) -> None:
+    """Take the stand-ins' geometry out again: a picture's frames are ordered in time and not in space."""
+    del seg.FrameOfReferenceUID, seg.PositionReferenceIndicator
+    seg.pop("DimensionOrganizationType", None)
+    seg.PatientOrientation = frame.get("PatientOrientation")
+    shared = seg.SharedFunctionalGroupsSequence[0]
+    del shared.PlaneOrientationSequence, shared.PixelMeasuresSequence
+    dimension = seg.DimensionIndexSequence[-1]
+    dimension.DimensionIndexPointer = Tag("TemporalPositionIndex")
+    dimension.FunctionalGroupPointer = Tag("FrameContentSequence")
+    dimension.DimensionDescriptionLabel = "Frame"
+    for groups in seg.PerFrameFunctionalGroupsSequence:
+        del groups.PlanePositionSequence
+        source = groups.DerivationImageSequence[0].SourceImageSequence[0]
+        groups.FrameContentSequence[0].TemporalPositionIndex = int(source.get("ReferencedFrameNumber", 1))
