@@ -34,9 +34,10 @@ def check_picture_size(shape: Sequence[int], name: object) -> None:
 
 def open_picture(path: Path) -> tuple[Image.Image, PictureHeader]:
     """The upright picture in its own mode: images and labels both start here."""
-    with reading(path, "a picture"):
+    # Given a name, Pillow maps a grey TIFF into memory, and scrambles it if it has a quarter turn.
+    with reading(path, "a picture"), path.open("rb") as file:
         try:
-            image = Image.open(path, formats=_FORMATS)
+            image = Image.open(file, formats=_FORMATS)
         except UnidentifiedImageError as error:
             raise DgsegError(
                 f"{path} is damaged, or is not a {', '.join(_FORMATS)} or DICOM picture. Export it as one."
@@ -48,7 +49,7 @@ def open_picture(path: Path) -> tuple[Image.Image, PictureHeader]:
             # Cameras put thumbnails after the picture, which Pillow then calls MPO.
             if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise DgsegError(f"{path} holds several pictures. Save one picture a file.")
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             lossy = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
             header = PictureHeader(orientation if orientation in range(2, 9) else 1, lossy)
             return ImageOps.exif_transpose(image), header

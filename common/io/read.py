@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from common.errors import DgsegError
 from common.io.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, VOLUME_SUFFIXES, PathLike, has_suffix, is_dicom
 from common.io.grid import check_affine, volume_shape
+from common.io.notes import Doubt
 from common.io.pictures import read_picture, to_rgb
 from common.io.scan import Scan
 from common.io.volumes import read_volume
@@ -50,7 +51,7 @@ def read_scan(path: PathLike, kind: str) -> Scan:
         raise DgsegError(
             f"{path} is {found}, but this bundle takes {KINDS[kind]}. Give NIfTI, NRRD, MetaImage or DICOM."
         )
-    return scan if kind == "picture" else _checked_values(scan, kind)
+    return scan if kind == "picture" else _checked_volume(scan, kind)
 
 
 def scan_from_array(array: ArrayLike, kind: str, affine: ArrayLike | None = None) -> Scan:
@@ -69,11 +70,11 @@ def scan_from_array(array: ArrayLike, kind: str, affine: ArrayLike | None = None
     shape = volume_shape(array.shape, "The array")
     affine = np.array(affine, dtype=float)
     check_affine(affine, shape, "The array")
-    return _checked_values(Scan(array.reshape(1, *shape).astype(np.float32), affine), kind)
+    return _checked_volume(Scan(array.reshape(1, *shape).astype(np.float32), affine), kind)
 
 
-def _checked_values(scan: Scan, kind: str) -> Scan:
-    """Fill non-finite voxels in place, and refuse a CT whose values the window would misread."""
+def _checked_volume(scan: Scan, kind: str) -> Scan:
+    """Fill non-finite voxels in place, and check that geometry and values suit the kind."""
     pixels, notes = scan.pixels, scan.notes
     low = pixels.min()
     if not np.isfinite([low, pixels.max()]).all():
@@ -84,6 +85,12 @@ def _checked_values(scan: Scan, kind: str) -> Scan:
         np.copyto(pixels, low, where=~finite)
         count = finite.size - np.count_nonzero(finite)
         notes += (f"{count} NaN or infinite voxels were set to the lowest value, {low:g}.",)
+    if np.array_equal(np.abs(np.asarray(scan.affine)), np.eye(4)):
+        notes += (
+            Doubt("Its affine is the identity, so its true spacing and orientation were probably lost."),
+        )
+    if kind == "mr" and low <= -1000:
+        notes += (Doubt(f"Its values go down to {low:g}, as those of a CT do and those of an MR do not."),)
     if kind == "ct" and low > -200:
         raise DgsegError(
             f"{scan.name} is not a chest CT in Hounsfield units: its lowest value is {low:g}, and air is "

@@ -19,7 +19,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_table(path: PathLike, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """Write UTF-8 CSV. None and NaN are empty cells; text that would run as a formula gets an apostrophe."""
-    with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+    # File names need not be valid Unicode.
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
@@ -49,8 +53,7 @@ def read_table(path: PathLike, required: Sequence[str] = ()) -> list[dict[str, s
         if any(cells[len(header) :]):
             raise DgsegError(f"{path}, line {line} has more cells than the header. Quote or remove them.")
         cells += [""] * (len(header) - len(cells))
-        row = {name: _text(cell) for name, cell in zip(header, cells, strict=False) if name}
-        table.append(row)
+        table.append({name: _text(cell) for name, cell in zip(header, cells, strict=False) if name})
     return table
 
 

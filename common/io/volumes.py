@@ -44,18 +44,18 @@ def read_volume(path: Path) -> Scan:
 
 
 def _read_nifti(path: Path) -> Scan:
-    image: Any = nib.load(path)
+    image = nib.load(path)
     if not isinstance(image, nib.Nifti1Pair):
         raise DgsegError(f"{path} is not NIfTI, and Analyze does not tell left from right. Save it as NIfTI.")
     shape = volume_shape(image.shape, path)
-    stored = image.dataobj
+    stored: Any = image.dataobj
     if stored.dtype.kind not in "uif":
         raise DgsegError(f"{path} holds colour or complex voxels. Save one real value a voxel.")
     affine, header, notes = _nifti_geometry(image.header, shape, path)
 
     # Slice by slice, so that the float32 result is the only whole copy in memory.
     voxels = np.empty(shape, np.float32, order="F")
-    with ImageOpener(image.file_map["image"].filename) as file, np.errstate(over="ignore"):
+    with ImageOpener(stored.file_like) as file, np.errstate(over="ignore"):
         file.seek(stored.offset)
         for k in range(shape[2]):
             plane = np.frombuffer(file.read(shape[0] * shape[1] * stored.dtype.itemsize), stored.dtype)

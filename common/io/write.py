@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from common.errors import DgsegError
-from common.io.files import PathLike, atomic_path
+from common.io.files import PathLike, atomic_path, has_suffix
 from common.io.grid import describe
 from common.io.pictures import PictureHeader
 from common.io.scan import Scan
@@ -48,6 +49,11 @@ def write_mask(
     check_on_grid(classes, scan)
     classes = classes.astype(np.uint8, casting="safe", copy=False)
     suffix = mask_suffix(scan, nifti)
+    path = Path(path)
+    if not has_suffix(path, (suffix, suffix.removesuffix(".gz"))):
+        raise DgsegError(f"{path} is not a name for the mask of {scan.name}. End it with {suffix}.")
+    if path.resolve() == Path(scan.name).resolve():
+        raise DgsegError(f"{path} is the image itself. Write its mask to another folder.")
     with atomic_path(path) as temporary:
         if suffix == ".dcm":
             from common.io.dicom.seg import make_seg

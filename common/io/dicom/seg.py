@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -64,6 +65,7 @@ def make_seg(
         manufacturer_model_name=name,
         software_versions=version,
         device_serial_number="none",
+        omit_empty_frames=bool(segments.any()),
         content_label="SEGMENTATION",
         specific_character_set="ISO_IR 192",
     )
@@ -88,9 +90,11 @@ def _long_string(text: str) -> str:
     return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
 
 
-def _descriptions(structures: list[str], name: str, version: str, modality: str | None) -> list[Dataset]:
+def _descriptions(
+    structures: list[str], name: str, version: str, modality: str | None
+) -> list[hd.seg.SegmentDescription]:
     algorithm = hd.AlgorithmIdentificationSequence(name, codes.DCM.ArtificialIntelligence, version)
-    descriptions: list[Dataset] = []
+    descriptions = []
     for number, structure in enumerate(structures, 1):
         concept = concept_of(structure, modality)
         descriptions.append(
@@ -111,7 +115,7 @@ def _descriptions(structures: list[str], name: str, version: str, modality: str 
 
 def _stand_ins(frames: Sequence[Frame], affine: np.ndarray | None) -> list[Dataset]:
     first = frames[0]
-    shared = dict.fromkeys(_TYPE_2, "") | {"SOPClassUID": CTImageStorage, "PatientName": None}
+    shared: dict[Any, Any] = dict.fromkeys(_TYPE_2, "") | {"SOPClassUID": CTImageStorage, "PatientName": None}
     shared |= {key: first.get(key) for key in ("StudyInstanceUID", "SeriesInstanceUID", "Rows", "Columns")}
     shared["FrameOfReferenceUID"] = first.get("FrameOfReferenceUID") or generate_uid()
     for key in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):
@@ -130,18 +134,21 @@ def _stand_ins(frames: Sequence[Frame], affine: np.ndarray | None) -> list[Datas
 
     stand_ins = [Dataset() for _ in frames]
     for stand_in, position in zip(stand_ins, positions, strict=True):
-        stand_in.update(shared | {"SOPInstanceUID": generate_uid(), "ImagePositionPatient": position})
+        stand_in.update(shared)
+        stand_in.SOPInstanceUID, stand_in.ImagePositionPatient = generate_uid(), position
     return stand_ins
 
 
 def _refer(seg: Dataset, real: dict[str, Frame]) -> None:
     """Replace each reference to a stand-in by one to its real image and frame."""
     for groups in seg.PerFrameFunctionalGroupsSequence:
-        (reference,) = groups.DerivationImageSequence[0].SourceImageSequence
+        (derivation,) = groups.DerivationImageSequence
+        reference = copy.deepcopy(derivation.SourceImageSequence[0])  # segments share this item
         frame = real[reference.ReferencedSOPInstanceUID]
         reference.update(_reference(frame))
         if frame.count > 1:
             reference.ReferencedFrameNumber = frame.index + 1
+        derivation.SourceImageSequence = [reference]
     files = [frame for frame in real.values() if frame.index == 0]
     seg.SourceImageSequence = list(map(_reference, files))
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(_reference, files))
@@ -168,4 +175,6 @@ def _unplace(seg: Dataset, frame: Frame) -> None:
     for groups in seg.PerFrameFunctionalGroupsSequence:
         del groups.PlanePositionSequence
         source = groups.DerivationImageSequence[0].SourceImageSequence[0]
-        groups.FrameContentSequence[0].TemporalPositionIndex = int(source.get("ReferencedFrameNumber", 1))
+        (content,) = groups.FrameContentSequence
+        content.TemporalPositionIndex = int(source.get("ReferencedFrameNumber", 1))
+        content.DimensionIndexValues = [content.DimensionIndexValues[0], content.TemporalPositionIndex]
