@@ -9,7 +9,9 @@ from scipy import ndimage
 from skimage.morphology import convex_hull_image
 
 BLACK_LEVEL = 20  # of 255: video black is 16, and JPEG adds a little
-STROKE_WIDTH = 5  # pixels: lettering burned into the frame is thinner
+GREY_LEVEL = 32  # some frames are dark grey, but tissue as dark as that still has a colour
+GREY_SPREAD = 5  # the most by which the channels of a grey pixel differ
+THINNEST = 0.06  # of the shorter side: lettering and status bars are thinner
 
 
 def select(class_map: np.ndarray, classes: Sequence[int]) -> np.ndarray:
@@ -42,6 +44,9 @@ def field_of_view(picture: np.ndarray) -> np.ndarray:
 
     The hull takes in a dark lumen, even one that reaches the edge of the field.
     """
-    lit = picture.max(axis=0) > BLACK_LEVEL
-    field = largest_component(ndimage.maximum_filter(ndimage.minimum_filter(lit, STROKE_WIDTH), STROKE_WIDTH))
+    level = picture.max(axis=0)
+    lit = level > np.where(level - picture.min(axis=0) > GREY_SPREAD, BLACK_LEVEL, GREY_LEVEL)
+    width = int(THINNEST * min(lit.shape)) | 1
+    thick = ndimage.minimum_filter(lit, width, mode="constant")
+    field = largest_component(ndimage.maximum_filter(thick, width))
     return convex_hull_image(field) if field.any() else field

@@ -41,9 +41,11 @@ def test_components_join_at_corners_and_specks_can_be_left_out():
     assert measure(ComponentCount("polyps", [1], min_share=0.01), classes) == 2
 
 
-def test_area_share_is_of_the_field_of_view():
-    pixels = np.full((3, 60, 100), 16, np.uint8)
+@pytest.mark.parametrize("frame", [0, 16, 30])
+def test_area_share_is_of_the_field_of_view(frame):
+    pixels = np.full((3, 60, 100), frame, np.uint8)
     pixels[2, 10:50, 40:90] = 150
+    pixels[:, 10:50, 40:45] = [[[28]], [[14]], [[9]]]  # tissue in shadow
     pixels[:, 20:30, 75:90] = 3  # a dark lumen that reaches the field's edge
     pixels[:, 12:14, 2:40] = 255  # lettering that touches the field
     pixels[1, 45:58, 2:20] = 200  # an inset picture
