@@ -81,7 +81,8 @@ def write_cases(cases: Iterable[Case], folder: Path) -> str:
         f"{site} ({', '.join(f'{count} {split}'.strip() for split, count in counts.items())})"
         for site, counts in splits.items()
     )
-    return f"{len(rows)} cases: {', '.join(sites)}." + (f" Empty labels: {empty}." if empty else "")
+    total = "1 case" if len(rows) == 1 else f"{len(rows)} cases"
+    return f"{total}: {', '.join(sites)}." + (f" Empty labels: {empty}." if empty else "")
 
 
 def _write_image(case: Case, folder: Path) -> None:

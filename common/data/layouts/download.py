@@ -62,9 +62,8 @@ class Download:
     def first_notes(self) -> str:
         """One example of each note, for an error after which no report is written."""
         examples = {note["note"]: note for note in reversed(self._notes)}
-        return "".join(
-            f" Among {what}: {n['path']} {n['detail']}".rstrip(". ") + "." for what, n in examples.items()
-        )
+        sentences = (" Among {note}: {path} {detail}".format(**note) for note in examples.values())
+        return "".join(sentence.rstrip(". ") + "." for sentence in sentences)
 
     def report(self, folder: Path) -> str:
         """Write the notes, with every file that nothing took, and count them in a sentence."""
