@@ -1,3 +1,18 @@
-"""Segmentation models that hold at a hospital they never saw."""
+"""Segmentation models that hold at a hospital they never saw. Importing this does not import torch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from common.errors import DgsegError
+
+if TYPE_CHECKING:
+    from common.engines import Prediction, Predictor, load_bundle
 
 __version__ = "0.1.0"
+__all__ = ["DgsegError", "Prediction", "Predictor", "load_bundle"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'common' has no attribute {name!r}")
+    return getattr(importlib.import_module("common.engines"), name)

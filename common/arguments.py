@@ -1,0 +1,53 @@
+"""Undoing what Fire, which reads ``python -m monai.bundle``'s command line, does to arguments."""
+
+import ast
+import math
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from common.errors import DgsegError
+
+
+def as_path(value: Any, setting: str) -> Path:
+    if value is None or isinstance(value, bool):
+        raise DgsegError(f"No {setting} was given. Pass --{setting} FOLDER.")
+    if not isinstance(value, str | Path):
+        # 2024_01 arrives as 202401, so the name that was typed is lost.
+        raise DgsegError(
+            f"--{setting} was read as {value!r}, not as a path. Put ./ before the folder's name."
+        )
+    return Path(value).expanduser()
+
+
+def as_count(value: Any, setting: str, least: int = 1) -> int:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or value != int(value) or value < least:
+        raise DgsegError(f"{setting} is {value!r}. It must be a whole number, {least} or more.")
+    return int(value)
+
+
+def as_sites(value: Any, sites: Collection[str], setting: str) -> list[str]:
+    """The sites that ``value`` names: a list, comma-separated text, or a name that became a number."""
+    if value is None or value == "":
+        return []
+    if isinstance(value, str) and value not in sites:
+        value = [name.strip() for name in value.split(",") if name.strip()]
+    names = value if isinstance(value, list | tuple) else [value]
+    return sorted({_one_site(name, sites, setting) for name in names})
+
+
+def _one_site(name: Any, sites: Collection[str], setting: str) -> str:
+    matches = [site for site in sites if (site if isinstance(name, str) else _literal(site)) == name]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise DgsegError(f"--{setting} {name} could be any of {matches}. Quote it: \"'{matches[0]}'\".")
+    raise DgsegError(f"--{setting} names {name!r}, which is not a site. The sites are: {', '.join(sites)}.")
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

@@ -1,0 +1,114 @@
+"""The ``dgseg`` command. Each subcommand imports what it needs only once its arguments are understood."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import common
+from common.catalogue import built_in_bundles, find_bundle
+from common.errors import DgsegError, unwrapped
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    bundle = find_bundle(arguments.bundle)
+    from common.engines.loading import open_config
+
+    # As paths, because MONAI would run text that begins with $ or @.
+    settings = {"dataset_dir": arguments.inputs, "output_dir": arguments.output, "device": arguments.device}
+    options = {"nifti": arguments.nifti, "previews": arguments.previews}
+    open_config(bundle, "inference.json", **settings, **options).get_parsed_content("inference")
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from common.cli.check import check
+
+    return check(find_bundle(arguments.bundle), arguments.data, arguments.output)
+
+
+def _prepare(arguments: argparse.Namespace) -> int:
+    from common.data.layouts import prepare
+
+    print(
+        prepare(
+            arguments.layout, arguments.source, arguments.data, cases=arguments.cases, seed=arguments.seed
+        )
+    )
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "dgseg",
+        description="Segmentation models that hold at a hospital they never saw.",
+        epilog="Train with: python -m monai.bundle run training --config_file BUNDLE/configs/train.json ...",
+    )
+    parser.add_argument("--version", action="version", version=f"dgseg {common.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    predict = commands.add_parser("predict", help="segment files, folders or DICOM series")
+    predict.set_defaults(command=_predict)
+    predict.add_argument("bundle", metavar="BUNDLE", help="a trained bundle's folder")
+    predict.add_argument(
+        "inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth"
+    )
+    predict.add_argument(
+        "-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv"
+    )
+    predict.add_argument(
+        "--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG"
+    )
+    predict.add_argument(
+        "--no-previews", dest="previews", action="store_false", help="write no outline pictures"
+    )
+    predict.add_argument(
+        "--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
+    )
+
+    check = commands.add_parser("check", help="list everything that is wrong with a data set")
+    check.set_defaults(command=_check)
+    check.add_argument("bundle", metavar="BUNDLE", help="a bundle's folder or a built-in name")
+    check.add_argument("data", metavar="DATA", type=Path, help="the data set")
+    check.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        type=Path,
+        default=Path("dgseg-check"),
+        help="for the tables and contact sheets (default: dgseg-check)",
+    )
+
+    prepare = commands.add_parser("prepare", help="lay out a public data set, or generate a synthetic one")
+    prepare.set_defaults(command=_prepare)
+    prepare.add_argument("layout", metavar="LAYOUT", help="such as saml-prostate or phantom-prostate")
+    prepare.add_argument(
+        "source", metavar="SOURCE", type=Path, nargs="?", help="the download; phantoms have none"
+    )
+    prepare.add_argument("data", metavar="DATA", type=Path, help="the new data set's folder")
+    prepare.add_argument("--cases", type=int, help="phantom cases a site")
+    prepare.add_argument("--seed", type=int, default=0, help="the phantoms' seed")
+
+    bundles = commands.add_parser("bundles", help="print the built-in bundles' folders")
+    bundles.set_defaults(command=_bundles)
+    bundles.add_argument("name", metavar="NAME", nargs="?", help="print only this one's")
+    return parser
+
+
+def _bundles(arguments: argparse.Namespace) -> int:
+    print(*([find_bundle(arguments.name)] if arguments.name else built_in_bundles().values()), sep="\n")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("common").setLevel(logging.INFO)
+    logging.getLogger("ignite").setLevel(logging.CRITICAL)  # It would repeat each error, twice.
+    try:
+        with unwrapped():
+            return arguments.command(arguments)
+    except DgsegError as error:
+        print(f"dgseg: {error}", file=sys.stderr)
+        return 1

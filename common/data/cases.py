@@ -1,0 +1,135 @@
+"""Finding a data set's sites, cases and patients on disk."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, TypedDict
+
+from common import io
+from common.arguments import as_path, as_sites
+from common.errors import DgsegError
+
+OFFICIAL_SPLITS = ("", "train", "val", "test")
+_LAYOUT = "Expected SITE/images/CASE.ext and SITE/labels/CASE.ext, or images/ and labels/ for one site."
+
+
+class Case(TypedDict):
+    """One entry of a MONAI data list. ``split`` is the official split, or empty."""
+
+    image: str
+    label: str
+    site: str
+    case: str
+    patient: str
+    split: str
+
+
+def refuse(problems: list[str], folder: Path, shown: int = 20) -> None:
+    """Raise one error that lists ``problems``, if there are any."""
+    if problems:
+        lines = [f"- {problem}" for problem in problems[:shown]]
+        if len(problems) > shown:
+            lines.append(f"... and {len(problems) - shown} more. `dgseg check` lists them all.")
+        raise DgsegError(f"The data set {folder} cannot be used as it is:\n" + "\n".join(lines))
+
+
+def find_cases(dataset_dir: Path) -> tuple[list[Case], list[str]]:
+    """The paired cases, sorted by site and name, and every problem that shows without opening an image."""
+    if not dataset_dir.is_dir():
+        raise DgsegError(f"The data folder {dataset_dir} does not exist.")
+    cases: list[Case] = []
+    problems: list[str] = []
+    for site, folder in _site_folders(dataset_dir, problems).items():
+        images, labels = (_by_name(folder / part, problems) for part in ("images", "labels"))
+        for files, others, wanted in ((images, labels, "label"), (labels, images, "image")):
+            problems += [
+                f"{path} has no {wanted} of the same name in {folder / f'{wanted}s'}. Add it or remove this."
+                for name, path in files.items()
+                if name not in others
+            ]
+        if not images and not labels:
+            problems.append(f"{folder} holds no cases. {_LAYOUT}")
+        cases += [
+            Case(image=str(path), label=str(labels[name]), site=site, case=name, patient="", split="")
+            for name, path in images.items()
+            if name in labels
+        ]
+    if not cases and not problems:
+        raise DgsegError(f"The data folder {dataset_dir} holds no cases. {_LAYOUT}")
+    _assign_patients(cases, dataset_dir / "patients.csv", problems)
+    return cases, problems
+
+
+def select_sites(dataset_dir: Any, sites: Any = None) -> list[Case]:
+    """The cases of the named sites, or of all sites. Of a site with an official test split, only that."""
+    folder = as_path(dataset_dir, "dataset_dir")
+    cases, problems = find_cases(folder)
+    refuse(problems, folder)
+    known = site_names(cases)
+    return [case for site in as_sites(sites, known, "sites") or known for case in test_cases(cases, site)]
+
+
+def site_names(cases: list[Case]) -> list[str]:
+    return sorted({case["site"] for case in cases})
+
+
+def test_cases(cases: list[Case], site: str) -> list[Case]:
+    of_site = [case for case in cases if case["site"] == site]
+    return [case for case in of_site if case["split"] == "test"] or of_site
+
+
+def _site_folders(dataset_dir: Path, problems: list[str]) -> dict[str, Path]:
+    folders = [path for path in sorted(dataset_dir.iterdir()) if path.is_dir() and not io.is_clutter(path)]
+    sites = {path.name: path for path in folders if (path / "images").is_dir() or (path / "labels").is_dir()}
+    if (dataset_dir / "images").is_dir():
+        if sites:
+            problems.append(
+                f"{dataset_dir} has both its own images/ and the sites {', '.join(sites)}. {_LAYOUT}"
+            )
+        return {dataset_dir.resolve().name: dataset_dir}
+    # A site whose folders are misnamed must not drop out unnoticed; a run kept beside the sites may.
+    problems += [
+        f"{path} is not a site, as it has no images/ folder. {_LAYOUT}"
+        for path in folders
+        if path.name not in sites and any(path.iterdir()) and not (path / "run.json").exists()
+    ]
+    return sites
+
+
+def _by_name(folder: Path, problems: list[str]) -> dict[str, Path]:
+    found = defaultdict(list)
+    for path in io.list_cases(folder) if folder.is_dir() else []:
+        found[io.case_name(path)].append(path)
+    problems += [
+        f"{' and '.join(map(str, paths))} are the same case, {name!r}. Keep one."
+        for name, paths in found.items()
+        if len(paths) > 1
+    ]
+    return {name: paths[0] for name, paths in sorted(found.items())}
+
+
+def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> None:
+    by_key = {(case["site"], case["case"]): case for case in cases}
+    listed: dict[tuple[str, str], tuple[str, str]] = {}
+    try:
+        rows = io.read_table(table, ("site", "case", "patient")) if table.is_file() else []
+    except DgsegError as error:
+        rows = []
+        problems.append(str(error))
+    for row in rows:
+        key = row["site"], row["case"]
+        if key not in by_key:
+            key = row["site"], io.case_name(Path(row["case"]))
+        entry = row["patient"], row.get("split", "").lower().replace("validation", "val")
+        where = f"{table} lists case {row['case']!r} of site {row['site']!r}"
+        if key not in by_key:
+            problems.append(
+                f"{where}, which is not in the data set. Correct or remove the row. (A spreadsheet drops "
+                "leading zeros unless the column is text.)"
+            )
+        elif entry[1] not in OFFICIAL_SPLITS:
+            problems.append(f"{where} with the split {row['split']!r}. Use train, val, test or nothing.")
+        elif listed.setdefault(key, entry) != entry:
+            problems.append(f"{where} twice, with different entries. Keep one.")
+    for key, case in by_key.items():
+        patient, case["split"] = listed.get(key, ("", ""))
+        case["patient"] = patient or "/".join(key)

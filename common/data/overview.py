@@ -1,0 +1,85 @@
+"""What a data set looks like: a table of its sites, and a contact sheet of each."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from common import io
+from common.data.cases import Case, site_names
+from common.data.survey import Survey
+
+_CASES_A_SHEET = 36
+_SHEET_WIDTH = 1440
+_CAPTION = 16
+
+
+def _readable(survey: Survey, site: str) -> list[Case]:
+    return [case for case in survey.cases if case["site"] == site and case["image"] in survey.findings]
+
+
+def site_rows(survey: Survey) -> list[dict[str, Any]]:
+    rows = []
+    for site in site_names(survey.cases):
+        cases = [case for case in survey.cases if case["site"] == site]
+        found = [survey.findings[case["image"]] for case in _readable(survey, site)]
+        shares = [findings.foreground_share for findings in found]
+        rows.append(
+            {
+                "site": site,
+                "cases": len(cases),
+                "patients": len({case["patient"] for case in cases}),
+                "unreadable": len(cases) - len(found),
+                "empty_labels": shares.count(0),
+                "median_size": _median([findings.shape for findings in found], 4),
+                "median_spacing_mm": _median([findings.spacing for findings in found if findings.spacing], 3),
+                "median_foreground_percent": _median([(100 * share,) for share in shares], 3),
+            }
+        )
+    return rows
+
+
+def _median(values: list[Any], digits: int) -> str:
+    return " x ".join(f"{value:.{digits}g}" for value in np.median(values, axis=0)) if values else ""
+
+
+def format_sites(survey: Survey) -> str:
+    rows = site_rows(survey)
+    table = [list(rows[0]), *([str(value) for value in row.values()] for row in rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+
+
+def write_overview(survey: Survey, folder: Path) -> None:
+    """Write ``problems.csv``, ``sites.csv`` and ``sheets/SITE.png`` with cases from all through each site."""
+    levels = (("error", survey.errors), ("warning", survey.warnings))
+    problems = [{"level": level, "problem": message} for level, messages in levels for message in messages]
+    io.write_table(folder / "problems.csv", ["level", "problem"], problems)
+    if rows := site_rows(survey):
+        io.write_table(folder / "sites.csv", list(rows[0]), rows)
+    for site in site_names(survey.cases):
+        if cases := _readable(survey, site):
+            with io.atomic_path(folder / "sheets" / f"{site}.png") as temporary:
+                _contact_sheet(survey, cases[:: math.ceil(len(cases) / _CASES_A_SHEET)]).save(temporary)
+
+
+def _contact_sheet(survey: Survey, cases: list[Case]) -> Image.Image:
+    task = survey.task
+    columns = 6 if task.kind == "picture" else 2
+    width = _SHEET_WIDTH // columns
+    tiles = []
+    for case in cases:
+        scan = task.read_scan(case["image"])
+        label = io.regrid(task.read_label(case["label"], scan), scan.shape, scan.affine)
+        tiles.append(
+            ImageOps.contain(io.render_preview(label.classes, scan, task.structures), (width - 4, width - 4))
+        )
+    height = max(tile.height for tile in tiles) + _CAPTION
+    sheet = Image.new("RGB", (_SHEET_WIDTH, height * math.ceil(len(tiles) / columns)))
+    for index, (case, tile) in enumerate(zip(cases, tiles, strict=True)):
+        left, top = index % columns * width, index // columns * height
+        sheet.paste(tile, (left, top + _CAPTION))
+        ImageDraw.Draw(sheet).text((left + 2, top + 3), case["case"], fill="white")
+    return sheet

@@ -1,0 +1,86 @@
+"""Which patients train, validate and test."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from common.arguments import as_count, as_sites
+from common.data.cases import Case, site_names, test_cases
+from common.data.survey import Survey
+from common.errors import DgsegError
+
+# A site smaller than this needs every patient for training.
+_FEWEST_PATIENTS_TO_SPARE_ONE = 4
+
+
+class Split:
+    """Whole sites held out, and the source sites divided by patient. Official splits are kept.
+
+    Attributes:
+        train: the cases that the network learns from.
+        validation: source cases that choose the checkpoint.
+        source_test: source cases that are only scored, at the end.
+        unseen: the held-out sites' cases, which are only scored, at the end.
+    """
+
+    def __init__(
+        self,
+        survey: Survey,
+        holdout: Any = None,
+        validation_fraction: float = 0.1,
+        test_fraction: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        fractions = (validation_fraction, test_fraction)
+        if not all(isinstance(part, int | float) and part >= 0 for part in fractions) or sum(fractions) >= 1:
+            raise DgsegError(
+                f"validation_fraction and test_fraction are {fractions}. Each is 0 or more, and their sum under 1."
+            )
+        self.survey = survey
+        self.seed = as_count(seed, "seed", least=0)
+        cases = survey.usable_cases()
+        self.held_out = as_sites(holdout, site_names(cases), "holdout")
+        sources = [case for case in cases if case["site"] not in self.held_out]
+        self._refuse_shared_patients(cases, sources)
+
+        roles = {case["patient"]: case["split"] for case in sources if case["split"] in ("val", "test")}
+        for site in site_names(sources):
+            patients = {case["patient"] for case in sources if case["site"] == site}
+            self._set_aside(patients, "test", test_fraction, roles)
+            self._set_aside(patients, "val", validation_fraction, roles)
+        self.train, self.validation, self.source_test = (
+            [case for case in sources if roles.get(case["patient"], "train") == role]
+            for role in ("train", "val", "test")
+        )
+        self.unseen = [case for site in self.held_out for case in test_cases(cases, site)]
+        if not self.train:
+            raise DgsegError(f"No case of {survey.folder} is left to train on. Hold out fewer sites.")
+        if not any(survey.findings[case["image"]].foreground_share for case in self.train):
+            raise DgsegError(
+                f"Every training label in {survey.folder} is empty, so there is nothing to learn."
+            )
+
+    def roles(self) -> Iterator[tuple[str, Case]]:
+        for role in ("train", "validation", "source_test", "unseen"):
+            for case in getattr(self, role):
+                yield role, case
+
+    def _set_aside(self, patients: set[str], role: str, fraction: float, roles: dict[str, str]) -> None:
+        if not fraction or any(roles.get(patient) == role for patient in patients):
+            return
+        free = sorted(
+            patients - roles.keys(), key=lambda name: hashlib.sha256(f"{self.seed}/{name}".encode()).digest()
+        )
+        if len(free) >= _FEWEST_PATIENTS_TO_SPARE_ONE:
+            count = min(max(round(fraction * len(patients)), 1), len(free) - 1)
+            roles.update(dict.fromkeys(free[:count], role))
+
+    def _refuse_shared_patients(self, cases: list[Case], sources: list[Case]) -> None:
+        source_site = {case["patient"]: case["site"] for case in sources}
+        for case in cases:
+            if case["site"] in self.held_out and case["patient"] in source_site:
+                raise DgsegError(
+                    f"Patient {case['patient']!r} is in both the held-out site {case['site']} and the source site "
+                    f"{source_site[case['patient']]}, so the held-out site would not be unseen. Remove the "
+                    "patient from one of them. If these are two people, give them different ids in patients.csv."
+                )

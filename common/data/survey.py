@@ -1,0 +1,129 @@
+"""Opening every case once, to find everything that is wrong with a data set."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from common import io
+from common.arguments import as_path
+from common.data.cases import Case, find_cases, refuse
+from common.data.orientation import to_working_axes, working_spacing
+from common.data.task import Task
+from common.errors import DgsegError
+
+# Each reader may hold a whole CT.
+READERS = min(os.cpu_count() or 1, 4)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one readable case is like. Digests are of the pixels, whatever the file's format and axis order."""
+
+    image_digest: str
+    label_digest: str
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] | None
+    foreground_share: float
+
+
+def _digest(array: np.ndarray, affine: np.ndarray | None) -> str:
+    digest = hashlib.sha256()
+    for part in array if affine is None else to_working_axes(array, affine)[0]:
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()
+
+
+def _groups(cases: Iterable[Case], key: Callable[[Case], str]) -> list[list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[key(case)].append(case)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+class Survey:
+    """A data set's cases, with its errors, which stop training, and its warnings, which do not."""
+
+    def __init__(self, dataset_dir: Any, task: Task) -> None:
+        self.folder = as_path(dataset_dir, "dataset_dir")
+        self.task = task
+        self.cases, self.errors = find_cases(self.folder)
+        self.warnings: list[str] = []
+        self.findings: dict[str, Findings] = {}
+        with ThreadPoolExecutor(READERS) as pool:
+            results = pool.map(self._inspect, self.cases)
+            progress = tqdm(results, "Checking", len(self.cases), unit="case", leave=False, disable=None)
+            for case, (findings, errors, warnings) in zip(self.cases, progress, strict=True):
+                self.errors += errors
+                self.warnings += warnings
+                if findings:
+                    self.findings[case["image"]] = findings
+        self._find_repeated_images()
+        self._find_straddling_patients()
+
+    def usable_cases(self) -> list[Case]:
+        """The cases, or one error that lists all that is wrong with them."""
+        refuse(self.errors, self.folder)
+        return self.cases
+
+    def _inspect(self, case: Case) -> tuple[Findings | None, list[str], list[str]]:
+        try:
+            scan = self.task.read_scan(case["image"])
+            if scan.is_clip:
+                raise DgsegError(f"{case['image']} is a clip. Save each labelled frame as a picture.")
+            label = self.task.read_label(case["label"], scan)
+        except DgsegError as error:
+            return None, [str(error)], []
+        errors = [
+            f"{case['label']} marks no {name}, which every image of this bundle shows. Label or remove the case."
+            for name in self.task.missing_structures(label.classes)
+        ]
+        warnings = [f"{case['image']}: {note}" for note in scan.notes]
+        share = np.count_nonzero(label.classes) / label.classes.size
+        if not share and not errors:
+            warnings.append(f"{case['label']} is empty. It is used as a case with no lesion.")
+        shape, spacing = scan.shape, None
+        if scan.affine is not None and label.affine is not None:
+            shape, spacing = to_working_axes(scan.pixels, scan.affine).shape[1:], working_spacing(scan.affine)
+            if not io.same_grid(label.classes.shape, label.affine, scan.shape, scan.affine):
+                warnings.append(f"{case['label']} is not on its image's grid. It is aligned by its header.")
+        findings = Findings(
+            _digest(scan.pixels, scan.affine),
+            _digest(label.classes[None], label.affine),
+            shape,
+            spacing,
+            share,
+        )
+        return findings, errors, warnings
+
+    def _find_repeated_images(self) -> None:
+        readable = [case for case in self.cases if case["image"] in self.findings]
+        for group in _groups(readable, lambda case: self.findings[case["image"]].image_digest):
+            files = " and ".join(case["image"] for case in group)
+            if len({case["site"] for case in group}) > 1:
+                self.errors.append(f"{files} are the same image in different sites. Keep it in one.")
+                continue
+            self.warnings.append(f"{files} are the same image. They are kept together, as one patient.")
+            patients = {case["patient"] for case in group}
+            for case in self.cases:
+                if case["patient"] in patients:
+                    case["patient"] = min(patients)
+
+    def _find_straddling_patients(self) -> None:
+        for group in _groups(self.cases, lambda case: case["patient"]):
+            patient = group[0]["patient"]
+            if len(sites := sorted({case["site"] for case in group})) > 1:
+                self.warnings.append(
+                    f"Patient {patient!r} is in the sites {', '.join(sites)}. Hold out all of them or none."
+                )
+            if len(splits := sorted({case["split"] or "train" for case in group})) > 1:
+                self.errors.append(
+                    f"Patient {patient!r} is in the official splits {' and '.join(splits)} "
+                    f"({', '.join(case['case'] for case in group[:4])}). Give the patient one split in patients.csv."
+                )

@@ -1,0 +1,38 @@
+"""Training, scoring, inference, and the trained bundle."""
+
+from common.engines.bundle_writer import BundleWriter
+from common.engines.checkpoints import Checkpoints
+from common.engines.evaluators import Evaluator, Validator
+from common.engines.hardware import Hardware
+from common.engines.inferers import MirroredInferer, SliceWiseInferer
+from common.engines.invocation import check_invocation, find_bundle_root
+from common.engines.loading import load_bundle, load_weights
+from common.engines.predictor import Prediction, Predictor
+from common.engines.progress import Progress
+from common.engines.run_folder import RunFolder
+from common.engines.schedule import PolynomialDecay
+from common.engines.segmenter import Segmenter, list_inputs
+from common.engines.trainer import Trainer, seed_weights
+
+__all__ = [
+    "BundleWriter",
+    "Checkpoints",
+    "Evaluator",
+    "Hardware",
+    "MirroredInferer",
+    "PolynomialDecay",
+    "Prediction",
+    "Predictor",
+    "Progress",
+    "RunFolder",
+    "Segmenter",
+    "SliceWiseInferer",
+    "Trainer",
+    "Validator",
+    "check_invocation",
+    "find_bundle_root",
+    "list_inputs",
+    "load_bundle",
+    "load_weights",
+    "seed_weights",
+]

@@ -1,0 +1,110 @@
+"""Checkpoints from which a killed run resumes exactly, and the choice of the weights to keep."""
+
+import io
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from torch import Tensor
+
+from common.engines.trainer import Trainer
+from common.errors import DgsegError
+from common.io import atomic_path
+from common.io.files import reading
+
+logger = logging.getLogger(__name__)
+
+_MOST_TIME_WRITING = 0.05
+
+
+def save_tensors(content: dict[str, Any], path: Path) -> None:
+    # Through memory, because torch reports a full disk as an error that names no cause.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())
+
+
+def load_tensors(path: Path) -> Any:
+    with reading(path, "a file of tensors and plain numbers"):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+class Checkpoints:
+    """Resumes from ``path`` if it exists, saves there as training goes, and ends on the chosen weights.
+
+    Attach it after the validation handler, whose score it reads.
+
+    Args:
+        keep: ``best`` ends on the weights with the highest validation Dice, or on the last if there is no
+            validation; ``last`` always on the last.
+        seconds: the time between checkpoints; longer only where writing would take over 5% of the run.
+    """
+
+    def __init__(
+        self, path: str | Path, validator: Any = None, keep: str = "best", seconds: float = 30
+    ) -> None:
+        if keep not in ("best", "last"):
+            raise DgsegError(f"keep is {keep!r}. Use 'best' or 'last'.")
+        self.path = Path(path)
+        self.validator = validator
+        self.keep = keep
+        self.seconds = seconds
+        self.best: dict[str, Any] = {}
+        self._due = time.monotonic() + seconds
+
+    def attach(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        if self.path.exists():
+            checkpoint = load_tensors(self.path)
+            trainer.restore(checkpoint["trainer"])
+            self.best = checkpoint["best"]
+        trainer.add_event_handler(Events.STARTED, self._announce)
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, self._after_step)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_epoch)
+        trainer.add_event_handler(Events.COMPLETED, self._take_chosen_weights)
+
+    def _announce(self) -> None:
+        if step := self.trainer.state.iteration:
+            logger.info(f"Resuming from step {step}.")
+
+    def _after_step(self) -> None:
+        step = self.trainer.state.iteration
+        # At an epoch's end, a checkpoint waits for validation, which a resumed run would otherwise skip.
+        if (
+            step % self.trainer.state.epoch_length
+            and step < self.trainer.max_steps
+            and time.monotonic() >= self._due
+        ):
+            self._save()
+
+    def _after_epoch(self) -> None:
+        state, network = self.trainer.state, self.trainer.network
+        dice = self.validator.state.metrics.get("validation_dice") if self.validator else None
+        # Weights from before the last phase are not yet the method's.
+        last_phase = max(network.phases().values(), default=0) * self.trainer.max_steps
+        if self.keep == "best" and dice is not None and state.iteration > last_phase:
+            if dice >= self.best.get("dice", 0):
+                weights: dict[str, Tensor] = {
+                    key: value.cpu().clone() for key, value in network.state_dict().items()
+                }
+                self.best = {"dice": dice, "step": state.iteration, "network": weights}
+        if state.iteration == self.trainer.max_steps or time.monotonic() >= self._due:
+            self._save()
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        self.trainer.check_weights()
+        save_tensors({"trainer": self.trainer.snapshot(), "best": self.best}, self.path)
+        now = time.monotonic()
+        self._due = now + (self.seconds and max(self.seconds, (now - started) / _MOST_TIME_WRITING))
+
+    def _take_chosen_weights(self) -> None:
+        if self.best:
+            logger.info(
+                f"Keeping the weights of step {self.best['step']}: validation Dice {self.best['dice']:.3f}."
+            )
+            self.trainer.network.load_state_dict(self.best["network"])

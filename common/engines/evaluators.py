@@ -1,0 +1,129 @@
+"""Engines that score a predictor on labelled cases."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ignite.engine import Engine, Events
+from monai import engines
+from tqdm import tqdm
+
+from common import io
+from common.arguments import as_path
+from common.engines.predictor import Predictor
+from common.engines.progress import progress_bar
+from common.metrics import format_summary, score_case, summarise
+
+logger = logging.getLogger(__name__)
+
+
+class CaseEngine(engines.Evaluator):
+    """A MONAI evaluator over whole cases, one at a time. A subclass turns each into rows of a table."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        cases: Sequence[Any],
+        val_handlers: Sequence[Any] = (),
+        title: str | None = None,
+    ) -> None:
+        super().__init__(predictor.hardware.device, cases, decollate=False)
+        self.predictor = predictor
+        self.rows: list[dict[str, Any]] = []
+        self._title = title
+        self.add_event_handler(Events.EPOCH_COMPLETED, self.conclude)
+        self._register_handlers(val_handlers)
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self.rows = []
+        if total := self.state.epoch_length:
+            with progress_bar(self._title, total, "case") if self._title else tqdm(disable=True) as self._bar:
+                super().run(global_epoch)
+
+    def process(self, case: Any) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def conclude(self) -> None:
+        raise NotImplementedError
+
+    def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
+        rows = self.process(batchdata)
+        self.rows += rows
+        self._bar.update()
+        return {"rows": rows}
+
+
+def _score(
+    predictor: Predictor, case: Mapping[str, Any], previews: Path | None = None, **options: bool
+) -> list[dict[str, Any]]:
+    task = predictor.task
+    scan = task.read_scan(case["image"])
+    label = task.read_label(case["label"], scan)
+    classes = predictor.classify(scan)
+    names = {"site": case.get("site", ""), "case": case.get("case") or io.case_name(case["image"])}
+    if previews:
+        reference = io.regrid(label, scan.shape, scan.affine).classes
+        io.write_preview(
+            previews / names["site"] / f"{names['case']}.png", classes, scan, task.structures, reference
+        )
+    on_label_grid = io.regrid(io.Mask(classes, scan.affine), label.classes.shape, label.affine).classes
+    rows = score_case(
+        on_label_grid, label.classes, structures=task.structures, affine=label.affine, **options
+    )
+    return [names | row for row in rows]
+
+
+class Validator(CaseEngine):
+    """Sets the metric ``validation_dice``: the mean over sites and structures of the mean Dice of a case."""
+
+    def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return _score(self.predictor, case, distances=False)
+
+    def conclude(self) -> None:
+        self.state.metrics["validation_dice"] = dice = fmean(row["dice"] for row in summarise(self.rows))
+        logger.info(f"Validation Dice on the source sites: {dice:.3f}")
+
+
+class Evaluator(CaseEngine):
+    """Scores cases on their labels' grids, and writes ``cases.csv``, ``summary.csv`` and ``previews/``.
+
+    Args:
+        training: the ``method``, ``seed`` and source ``sites`` of the model.
+        one_way_asd: measure ASD from prediction to label only, as the DCAC paper does.
+        gland_slices: add the Dice on the slices that hold the label, the DCAC paper's protocol.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        cases: Sequence[Mapping[str, Any]],
+        output_dir: Any,
+        training: Mapping[str, Any],
+        one_way_asd: bool = False,
+        gland_slices: bool = False,
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        super().__init__(predictor, cases, val_handlers, "Scoring")
+        self.folder = as_path(output_dir, "output_dir")
+        self.training = training
+        self.options = {"one_way_asd": one_way_asd, "gland_slices": gland_slices}
+
+    def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
+        model = {"method": self.training["method"], "seed": self.training["seed"]}
+        unseen = {"site_unseen": case["site"] not in self.training["sites"]}
+        return [
+            model | row | unseen
+            for row in _score(self.predictor, case, self.folder / "previews", **self.options)
+        ]
+
+    def conclude(self) -> None:
+        summary = summarise(self.rows)
+        io.write_table(self.folder / "summary.csv", list(summary[0]), summary)
+        io.write_table(self.folder / "cases.csv", list(self.rows[0]), self.rows)
+        logger.info(f"\n{format_summary(summary)}\nEvery case's scores are in {self.folder / 'cases.csv'}.")
+        if sources := sorted({row["site"] for row in self.rows if not row["site_unseen"]}):
+            logger.info(
+                f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}."
+            )

@@ -1,0 +1,129 @@
+"""From one image to one mask: the path that every interface shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.inferers import Inferer
+from monai.networks import eval_mode
+from monai.utils import convert_to_tensor
+from torch import nn
+
+from common import io
+from common.data import Task
+from common.engines.hardware import Hardware
+from common.errors import DgsegError, unwrapped
+
+Transform = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A mask on its input's own grid.
+
+    Attributes:
+        mask: uint8 class numbers, in the axis order of the file or array that was given.
+        doubts: why a person should look at this case; empty if nothing was noticed.
+        measurements: the task's clinical figures, by column name.
+    """
+
+    mask: np.ndarray
+    scan: io.Scan
+    doubts: tuple[str, ...]
+    measurements: dict[str, float | int | None]
+
+    @property
+    def status(self) -> str:
+        return "review" if self.doubts else "ok"
+
+    @property
+    def reason(self) -> str:
+        return " ".join(dict.fromkeys(self.doubts + self.scan.notes))
+
+
+class Predictor:
+    """Preprocessing, inferer and postprocessing around a network.
+
+    Args:
+        name: the bundle's name and version, which a DICOM SEG records.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task,
+        preprocessing: Transform,
+        inferer: Inferer,
+        postprocessing: Transform,
+        measurements: Sequence[Any] = (),
+        hardware: Hardware | None = None,
+        name: Sequence[str] = ("dgseg", "0"),
+    ) -> None:
+        self.network = network
+        self.task = task
+        self.preprocessing = preprocessing
+        self.inferer = inferer
+        self.postprocessing = postprocessing
+        self.measurements = measurements
+        self.hardware = hardware or Hardware()
+        self.name = name
+        self.hardware.place(network)
+
+    def segment(
+        self, image: str | PathLike[str] | np.ndarray | io.Scan, affine: np.ndarray | None = None
+    ) -> Prediction:
+        """Segment a file, a DICOM folder or an array.
+
+        Args:
+            image: an array is a picture as (rows, columns[, channels]), or a volume in any axis order.
+            affine: a volume array's map from voxel index to RAS millimetres, as nibabel gives it.
+        """
+        if isinstance(image, str | PathLike):
+            if affine is not None:
+                raise DgsegError(f"{image} has its own geometry. Give an affine only with an array.")
+            scan = self.task.read_scan(Path(image))
+        else:
+            scan = image if isinstance(image, io.Scan) else io.scan_from_array(image, self.task.kind, affine)
+        classes = self.classify(scan)
+        doubts = [f"No {name} was found." for name in self.task.missing_structures(classes)]
+        doubts += [note for note in scan.notes if isinstance(note, io.Doubt)]
+        if scan.pixels.min() == scan.pixels.max():
+            doubts.insert(0, "The image is blank.")
+        mask = io.Mask(classes, scan.affine)
+        figures = {
+            column: value for measure in self.measurements for column, value in measure(mask, scan).items()
+        }
+        return Prediction(classes, scan, tuple(doubts), figures)
+
+    def classify(self, scan: io.Scan) -> np.ndarray:
+        """The class of each voxel of ``scan``."""
+        if scan.is_clip:
+            return np.stack(
+                [self.classify(replace(scan, pixels=frame)) for frame in scan.pixels.swapaxes(0, 1)]
+            )
+        with unwrapped(), eval_mode(self.network):
+            data = self.preprocessing({"image": scan})
+            image = convert_to_tensor(data.pop("image"), device=self.hardware.device, track_meta=False)
+            with self.hardware.autocast():
+                probabilities = self.inferer(
+                    image[None], lambda batch: self.network(self.hardware.lay_out(batch))
+                )[0]
+            if not probabilities.sum().isfinite():
+                raise DgsegError(
+                    f"The network's output for {scan.name} is not finite. Check the bundle's weights."
+                )
+            return self.postprocessing(data | {"pred": probabilities})["pred"]
+
+    def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:
+        """Write the mask in its input's own kind of file, whose extension ``path`` must have."""
+        io.write_mask(
+            path,
+            prediction.mask,
+            prediction.scan,
+            structures=self.task.structures,
+            algorithm=(self.name[0], self.name[1]),
+            nifti=nifti,
+        )

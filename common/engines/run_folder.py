@@ -1,0 +1,114 @@
+"""A training run's folder: whose it is, and whether it is finished."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from common import io
+from common.arguments import as_path
+from common.data import Split
+from common.engines.invocation import current_invocation
+from common.errors import DgsegError
+
+logger = logging.getLogger(__name__)
+
+# Settings that may change between a run and its resumption.
+_INCIDENTAL = ("_meta_", "bundle_root", "dataset_dir", "output_dir", "device", "cache_limit_gb")
+_RESULTS = ("checkpoint.pt", "bundle", "cases.csv", "summary.csv", "previews")
+_LEFTOVERS = (".*-checkpoint.pt", ".*-bundle")
+
+
+class RunFolder:
+    """Refuses a folder that holds another run's work. Nothing is written before ``complete``."""
+
+    def __init__(self, output_dir: Any, split: Split) -> None:
+        self.path = as_path(output_dir, "output_dir")
+        self.split = split
+        config = current_invocation().parser.get()
+        settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {
+            "holdout": split.held_out
+        }
+        self._record = {
+            "settings": json.loads(json.dumps(settings, default=str)),
+            "data": self._data_digest(),
+        }
+        self._is_finished()
+
+    def complete(self, stages: Sequence[Any]) -> None:
+        """Call ``run`` on each stage, unless the run is already finished."""
+        if self._is_finished():
+            logger.info(
+                f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}."
+            )
+            return
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DgsegError(f"Another process is training in {self.path}. Stop it or wait for it.") from None
+        except OSError as error:
+            raise DgsegError(
+                f"{self.path} cannot be written ({error}). Choose another --output_dir."
+            ) from error
+        log = logging.FileHandler(self.path / "train.log", encoding="utf-8")
+        log.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger("common").addHandler(log)
+        try:
+            self._begin()
+            for stage in stages:
+                stage.run()
+            self._write_record(finished=True)
+        finally:
+            logging.getLogger("common").removeHandler(log)
+            log.close()
+            lock.release()
+
+    def _begin(self) -> None:
+        for leftover in (path for pattern in _LEFTOVERS for path in self.path.glob(pattern)):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        self._write_record(finished=False)
+        rows = [{**case, "role": role} for role, case in self.split.roles()]
+        io.write_table(self.path / "split.csv", ["site", "case", "patient", "role"], rows)
+        if warnings := self.split.survey.warnings:
+            more = f" (and {len(warnings) - 1} more notes, which `dgseg check` lists)" if warnings[1:] else ""
+            logger.warning(warnings[0] + more)
+        if not self.split.validation:
+            logger.info("No patient is set aside for validation, so the last weights are kept.")
+
+    def _is_finished(self) -> bool:
+        results = [name for name in _RESULTS if (self.path / name).exists()]
+        if not results:
+            return False
+        record_path = self.path / "run.json"
+        if not record_path.is_file():
+            raise DgsegError(
+                f"{self.path} already holds {results[0]}, from no run of ours. Choose another --output_dir."
+            )
+        earlier = json.loads(record_path.read_bytes())
+        old, new = earlier["settings"], self._record["settings"]
+        if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+            difference = f"other settings ({', '.join(changed)})"
+        elif earlier["data"] != self._record["data"]:
+            difference = "other data"
+        else:
+            return earlier["finished"] and "bundle" in results
+        raise DgsegError(
+            f"{self.path} holds a run made with {difference}. Choose another --output_dir, or repeat that run's "
+            f"command, whose settings are in {record_path}."
+        )
+
+    def _data_digest(self) -> str:
+        digest = hashlib.sha256()
+        for role, case in self.split.roles():
+            found = self.split.survey.findings[case["image"]]
+            digest.update(repr((role, case["site"], case["case"], found)).encode())
+        return digest.hexdigest()
+
+    def _write_record(self, finished: bool) -> None:
+        with io.atomic_path(self.path / "run.json") as temporary:
+            temporary.write_text(json.dumps({"finished": finished, **self._record}, indent=2))

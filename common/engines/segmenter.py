@@ -1,0 +1,150 @@
+"""Segmenting many inputs into one output folder."""
+
+import itertools
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from common import io
+from common.arguments import as_path
+from common.engines.evaluators import CaseEngine
+from common.engines.predictor import Predictor
+from common.errors import DgsegError
+
+logger = logging.getLogger(__name__)
+
+_COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
+
+
+def list_inputs(sources: Any, kind: str, output_dir: Any) -> list[Path]:
+    """Every image at or under ``sources``, once each, leaving out what was written to ``output_dir``."""
+    output = as_path(output_dir, "output_dir").resolve()
+    found: list[Path] = []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        path = as_path(source, "dataset_dir").absolute()
+        if not path.is_dir():
+            found.append(path)  # One that does not exist fails in its own row.
+            continue
+        ours = [
+            output / name
+            for name in ("masks", "previews")
+            if not path.resolve().is_relative_to(output / name)
+        ]
+        inside = [
+            item
+            for item in io.find_inputs(path, kind)
+            if not any(map(item.resolve().is_relative_to, ours)) and not _is_label(item, path)
+        ]
+        found += inside or [path]
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _is_label(path: Path, top: Path) -> bool:
+    """Whether ``path`` is in the labels/ of a data set below ``top``."""
+    folder = path.parent
+    return folder != top and folder.name == "labels" and folder.with_name("images").is_dir()
+
+
+class Segmenter(CaseEngine):
+    """Writes ``masks/``, ``previews/`` and ``results.csv``. A bad input fails alone, and ``run`` raises at the end.
+
+    Earlier results in the folder stay. Only those of the same input and bundle are replaced.
+
+    Args:
+        nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        inputs: Sequence[Path],
+        output_dir: Any,
+        nifti: bool = False,
+        previews: bool = True,
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        super().__init__(predictor, inputs, val_handlers, "Segmenting")
+        self.folder = as_path(output_dir, "output_dir")
+        self.nifti = nifti
+        self.previews = previews
+        self._bundle = " ".join(predictor.name)
+        self._inputs = {path.resolve() for path in inputs}
+        self._names = _distinct_names(inputs)
+        self._table = self.folder / "results.csv"
+        earlier = io.read_table(self._table) if self._table.exists() else []
+        if earlier and not set(_COLUMNS) <= earlier[0].keys():
+            raise DgsegError(
+                f"{self._table} exists, and dgseg did not write it. Choose another output folder."
+            )
+        self._results: dict[tuple[str, str], dict[str, Any]] = {
+            (row["input"], row["bundle"]): row for row in earlier
+        }
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        try:
+            super().run(global_epoch)
+        finally:
+            # Also after an interruption, so that no finished mask goes unlisted.
+            rows = self._results.values()
+            measured = [column for measure in self.predictor.measurements for column in measure.columns]
+            io.write_table(self._table, list(dict.fromkeys(itertools.chain(_COLUMNS, measured, *rows))), rows)
+        if failed := sum(row["status"] == "failed" for row in self.rows):
+            raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. The reasons are in {self._table}.")
+
+    def process(self, case: Path) -> list[dict[str, Any]]:
+        key = str(case), self._bundle
+        row: dict[str, Any] = {"input": key[0], "bundle": key[1]}
+        try:
+            row |= self._segment(case, self._results.get(key, {}))
+        except Exception as error:
+            reason = (
+                str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
+            )
+            row |= {"status": "failed", "reason": reason}
+        if row["status"] != "ok":
+            logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
+        self._results[key] = row
+        return [row]
+
+    def conclude(self) -> None:
+        counts = Counter(row["status"] for row in self.rows)
+        logger.info(
+            f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}"
+        )
+
+    def _segment(self, path: Path, earlier: dict[str, Any]) -> dict[str, Any]:
+        prediction = self.predictor.segment(path)
+        suffix = io.mask_suffix(prediction.scan, self.nifti)
+        mask, preview = self._free_paths(self._names[path], suffix, earlier)
+        self.predictor.save(prediction, self.folder / mask, self.nifti)
+        if self.previews:
+            io.write_preview(
+                self.folder / preview, prediction.mask, prediction.scan, self.predictor.task.structures
+            )
+        written = {"output": mask, "preview": preview if self.previews else None}
+        return written | {"status": prediction.status, "reason": prediction.reason} | prediction.measurements
+
+    def _free_paths(self, name: str, suffix: str, earlier: dict[str, Any]) -> tuple[str, str]:
+        def is_free(relative: str) -> bool:
+            path = self.folder / relative
+            replaces_its_own = relative in (earlier.get("output"), earlier.get("preview"))
+            return (replaces_its_own or not path.exists()) and path.resolve() not in self._inputs
+
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        pairs = ((f"masks/{stem}{suffix}", f"previews/{stem}.png") for stem in names)
+        return next(pair for pair in pairs if all(map(is_free, pair)))
+
+
+def _distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each input's case name, after as many of its folders as tell it from others of that name."""
+    groups: dict[str, list[Path]] = {}
+    for path in paths:
+        groups.setdefault(io.case_name(path).casefold(), []).append(path)
+    names = {}
+    for group in groups.values():
+        shared = len(Path(os.path.commonpath([path.parent for path in group])).parts)
+        names |= {path: "_".join([*path.parent.parts[shared:], io.case_name(path)])[-200:] for path in group}
+    return names

@@ -1,0 +1,211 @@
+"""The one trainer. It owns precision, randomness and the schedule, and knows no method by name."""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from monai import engines
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from common.arguments import as_count
+from common.data import PatchSampler
+from common.engines.hardware import Hardware
+from common.errors import DgsegError
+from common.methods.base import Batch, Criterion, Method
+
+logger = logging.getLogger(__name__)
+
+# Separate streams of random numbers, so that a method's own draws never change the batches.
+_BATCHES, _PHASES, _SOURCE_IMAGES = range(3)
+_STEPS_BETWEEN_LOSS_CHECKS = 10
+
+
+def seed_weights(seed: int) -> None:
+    """Make the initial weights of the networks that are built next depend on ``seed`` alone."""
+    torch.manual_seed(as_count(seed, "seed", least=0))
+
+
+class Trainer(engines.Trainer):
+    """Trains a :class:`Method` for ``max_steps``. Each step depends only on the seed and its number.
+
+    Args:
+        optimizer: makes an optimiser from parameters, such as a ``_target_`` in ``callable`` mode.
+        schedule: the factor on the learning rate, from the step and ``max_steps``.
+        augmentation: a dictionary transform of a whole batch.
+        max_epochs: the run is cut into this many equal parts, and handlers validate after each.
+        encoder_rate: a factor on the learning rate of the backbone's pretrained layers.
+        max_gradient_norm: gradients are clipped to this, unless it is None.
+    """
+
+    def __init__(
+        self,
+        network: Method,
+        sampler: PatchSampler,
+        augmentation: Callable[[Batch], Batch],
+        loss_function: Criterion,
+        optimizer: Callable[[Iterable[Any]], Optimizer],
+        schedule: Callable[[int, int], float],
+        max_steps: int,
+        max_epochs: int = 1,
+        hardware: Hardware | None = None,
+        seed: int = 0,
+        encoder_rate: float = 1.0,
+        max_gradient_norm: float | None = None,
+        train_handlers: Sequence[Any] = (),
+    ) -> None:
+        if sampler.batch_size < network.backbone.smallest_batch:
+            raise DgsegError(
+                f"This backbone needs a batch_size of {network.backbone.smallest_batch} or more."
+            )
+        self.network = network
+        self.sampler = sampler
+        self.augmentation = augmentation
+        self.loss_function = loss_function
+        self.schedule = schedule
+        self.max_steps = as_count(max_steps, "max_steps")
+        self.hardware = hardware or Hardware()
+        self.seed = as_count(seed, "seed", least=0)
+        self.max_gradient_norm = max_gradient_norm
+        self.hardware.place(network)
+        self.optimizers = network.create_optimizers(
+            lambda parameters: self._create_optimizer(optimizer, parameters, encoder_rate)
+        )
+        self.gradient_scaler = torch.GradScaler(
+            self.hardware.device.type, enabled=self.hardware.dtype == torch.float16
+        )
+        epoch_length = math.ceil(self.max_steps / as_count(max_epochs, "max_epochs"))
+        super().__init__(
+            device=self.hardware.device,
+            max_epochs=math.ceil(self.max_steps / epoch_length),
+            data_loader=self._batches(),
+            epoch_length=epoch_length,
+            decollate=False,
+        )
+        self.add_event_handler(Events.ITERATION_COMPLETED(every=_STEPS_BETWEEN_LOSS_CHECKS), self._check_loss)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self.check_weights)
+        self._register_handlers(train_handlers)
+        self.add_event_handler(Events.ITERATION_COMPLETED(once=self.max_steps), Engine.terminate_epoch)
+
+    def run(self) -> None:  # type: ignore[override]
+        sites = self.sampler.dataset.sites
+        logger.info(
+            f"Training {type(self.network).__name__} for {self.max_steps} steps on {self.hardware}, "
+            f"with {len(self.sampler.dataset)} cases of {', '.join(sites)}."
+        )
+        if notice := self.network.notice():
+            logger.info(notice)
+        super().run()
+
+    @property
+    def in_colour(self) -> bool:
+        return self.sampler.dataset[0]["image"].ndim == 3
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return self.hardware.autocast()
+
+    def descend(self, loss: Tensor, optimizer: Optimizer) -> None:
+        self.gradient_scaler.scale(loss).backward()
+        if self.max_gradient_norm is not None:
+            self.gradient_scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm)
+        self.gradient_scaler.step(optimizer)
+        self.gradient_scaler.update()
+        self.network.zero_grad()
+
+    def source_images(self, count: int, draw: int) -> Iterator[Tensor]:
+        random = self._seed(_SOURCE_IMAGES, draw)
+        for _ in range(math.ceil(count / self.sampler.batch_size)):
+            yield self._to_device(self.sampler.draw(random, with_margin=False))["image"]
+
+    def batch(self, step: int) -> Batch:
+        """The augmented batch of this step. It also seeds the dropout that follows."""
+        batch = self.augmentation(self._to_device(self.sampler.draw(self._seed(_BATCHES, step))))
+        return batch | {"image": self.hardware.lay_out(batch["image"])}
+
+    def check_weights(self) -> None:
+        if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
+            raise self._divergence("weights are")
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that a resumed run needs. Random state and learning rate follow from the step."""
+        return {
+            "step": self.state.iteration,
+            "network": self.network.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "gradient_scaler": self.gradient_scaler.state_dict(),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.network.load_state_dict(snapshot["network"])
+        for optimizer, state in zip(self.optimizers, snapshot["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        if snapshot["gradient_scaler"]:
+            self.gradient_scaler.load_state_dict(snapshot["gradient_scaler"])
+        self.state.iteration = step = snapshot["step"]
+        self.state.epoch = (
+            self.state.max_epochs if step == self.max_steps else step // self.state.epoch_length
+        )
+
+    def _create_optimizer(
+        self,
+        create: Callable[[Iterable[Any]], Optimizer],
+        parameters: Iterable[nn.Parameter],
+        encoder_rate: float,
+    ) -> Optimizer:
+        pretrained = set(self.network.pretrained_parameters)
+        groups: dict[float, list[nn.Parameter]] = {}
+        for parameter in parameters:
+            groups.setdefault(encoder_rate if parameter in pretrained else 1.0, []).append(parameter)
+        optimizer = create([{"params": members} for members in groups.values()])
+        for group, factor in zip(optimizer.param_groups, groups, strict=True):
+            group["initial_lr"] = factor * group["lr"]
+        return optimizer
+
+    def _seed(self, stream: int, number: int) -> np.random.Generator:
+        random = np.random.default_rng([self.seed, self.state.rank, stream, number])
+        torch.manual_seed(random.integers(2**63))
+        return random
+
+    def _to_device(self, arrays: dict[str, np.ndarray]) -> Batch:
+        batch = {
+            key: torch.from_numpy(array).to(self.hardware.device, non_blocking=True)
+            for key, array in arrays.items()
+        }
+        return batch | {"image": batch["image"].float()}
+
+    def _batches(self) -> Iterator[Batch]:
+        # The body first runs after any restore, so it starts from the restored step.
+        for step in itertools.count(self.state.iteration):
+            for number, (name, fraction) in enumerate(self.network.phases().items()):
+                if step == min(int(fraction * self.max_steps), self.max_steps - 1):
+                    logger.info(f"Step {step}: starting the {name} phase.")
+                    self._seed(_PHASES, number)
+                    self.network.start_phase(name, self)
+            yield self.batch(step)
+
+    def _iteration(self, engine: Engine, batchdata: Batch) -> dict[str, Tensor]:
+        factor = self.schedule(self.state.iteration - 1, self.max_steps)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = factor * group["initial_lr"]
+        if not self.network.training:
+            self.network.train()
+        terms = {name: term.detach() for name, term in self.network.train_step(batchdata, self).items()}
+        return {"loss": torch.stack(list(terms.values())).sum(), **terms}
+
+    def _check_loss(self) -> None:
+        if not self.state.output["loss"].isfinite():
+            raise self._divergence("loss is")
+
+    def _divergence(self, what: str) -> DgsegError:
+        return DgsegError(
+            f"Training stopped at step {self.state.iteration}: the {what} no longer finite. The last good "
+            "checkpoint is kept. Train into a new --output_dir with a lower --learning_rate or --precision float32."
+        )

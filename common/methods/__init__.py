@@ -1,0 +1,55 @@
+"""The methods. A new one is a file with a :class:`Method` and an entry in ``METHODS``."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from common.errors import DgsegError
+from common.methods.base import Method
+from common.methods.dcac import DCAC
+from common.methods.deepall import DeepAll
+from common.methods.ibn import IBNNet
+from common.methods.robustnet import RobustNet
+from common.methods.snr import SNRNet
+from common.methods.srw import SRW
+from common.networks import Backbone
+
+__all__ = ["DCAC", "METHODS", "SRW", "DeepAll", "IBNNet", "Method", "RobustNet", "SNRNet", "build_network"]
+
+METHODS: dict[str, type[Method]] = {
+    "deepall": DeepAll,
+    "dcac": DCAC,
+    "ibn": IBNNet,
+    "robustnet": RobustNet,
+    "snr": SNRNet,
+    "srw": SRW,
+}
+
+
+def build_network(
+    method: str,
+    backbone: Backbone,
+    num_classes: int,
+    num_sites: int,
+    options: Mapping[str, Any] | None = None,
+    encoder_weights: str | None = None,
+) -> Method:
+    """The network of the method with this name, on a copy of ``backbone``.
+
+    Args:
+        options: keyword arguments of the method's class.
+        encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
+    """
+    if not isinstance(method, str) or method not in METHODS:
+        raise DgsegError(f"There is no method called {method!r}. Choose from: {', '.join(METHODS)}.")
+    backbone = copy.deepcopy(backbone)
+    if encoder_weights not in (None, "none"):
+        backbone.load_encoder_weights(str(encoder_weights))
+    try:
+        return METHODS[method](backbone, num_classes, num_sites, **(options or {}))
+    except TypeError as error:
+        if not options:
+            raise
+        raise DgsegError(
+            f"The method {method!r} does not take the options {dict(options)}: {error}."
+        ) from error

@@ -1,0 +1,28 @@
+"""SRW: style restitution and selective whitening for endoscopy."""
+
+from typing import Any
+
+from common.methods.snr import RESIDUAL_STAGES, SNRNet
+from common.methods.whitened import Whitened
+from common.networks import ISW, Backbone
+
+
+class SRW(Whitened, SNRNet):
+    """SNR and then ISW, on SNR's output, after each of stages 1 to 3.
+
+    See :class:`Whitened`, :class:`SNRNet` and :class:`ISW` for the arguments.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        num_classes: int,
+        num_sites: int,
+        *,
+        clusters: int = 3,
+        centre: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(backbone, num_classes, num_sites, **options)
+        for stage in RESIDUAL_STAGES:
+            backbone.append_to_stage(stage, ISW(backbone.encoder_channels[stage], clusters, centre))

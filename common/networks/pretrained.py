@@ -1,0 +1,112 @@
+"""Backbones on a timm encoder: cutting it into stages, and finding its weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from common.errors import DgsegError
+from common.networks.backbone import Backbone
+from common.networks.norms import InstanceNorm
+
+
+class _ImageNetNorm(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return (image - self.mean) / self.deviation
+
+
+def _input_norm(name: str | None, channels: int) -> nn.Module | None:
+    if name not in (None, "instance", "imagenet"):
+        raise DgsegError(f"input_norm is {name!r}. Use 'instance', 'imagenet' or null.")
+    if name == "instance":
+        return InstanceNorm(channels, affine=False)
+    return _ImageNetNorm() if name else None
+
+
+def _timm_stages(encoder: str, depth: int, **options: Any) -> tuple[list[nn.Sequential], list[int]]:
+    import timm  # Over a second to import, which a plain U-Net need not pay.
+
+    if not timm.is_model(encoder):
+        raise DgsegError(f"timm has no encoder called {encoder!r}. timm.list_models() lists the names.")
+    whole = timm.create_model(encoder, num_classes=0, **options)
+    if depth > len(whole.feature_info):
+        raise DgsegError(f"The encoder {encoder!r} has a depth of {len(whole.feature_info)}, not {depth}.")
+    nested = any("." in level["module"] for level in whole.feature_info)
+    model = timm.models.FeatureListNet(whole, tuple(range(depth)), flatten_sequential=nested)
+    stages = [nn.Sequential()]
+    for name, module in model.items():
+        stages[-1].add_module(name, module)
+        if name in model.return_layers:
+            stages.append(nn.Sequential())
+    return stages[:depth], model.feature_info.channels()
+
+
+class TimmBackbone(Backbone):
+    """The encoder half of a 2D backbone. Building it downloads nothing.
+
+    Args:
+        encoder: a timm architecture, such as ``resnet18``.
+        depth: how many of its feature levels to keep.
+        input_norm: ``instance`` standardises each picture's channels, ``imagenet`` uses fixed statistics.
+    """
+
+    def __init__(
+        self,
+        encoder: str,
+        depth: int,
+        in_channels: int,
+        decoder_channels: Sequence[int],
+        input_norm: str | None,
+        **timm_options: Any,
+    ) -> None:
+        options = {"encoder": encoder, "depth": depth, "in_chans": in_channels, **timm_options}
+        stages, channels = _timm_stages(**options)
+        super().__init__(
+            2, in_channels, stages, channels, decoder_channels, _input_norm(input_norm, in_channels)
+        )
+        self._timm_options = options
+
+    def load_encoder_weights(self, source: str) -> None:
+        # Judged by its suffix, so that a mistyped path is never sent to the hub.
+        is_file = Path(source).suffix in (".safetensors", ".pt", ".pth", ".bin")
+        location = {"file": source} if is_file else {"hf_hub_id": source, "url": ""}
+        try:
+            stages, _ = _timm_stages(**self._timm_options, pretrained=True, pretrained_cfg_overlay=location)
+        except Exception as error:
+            raise DgsegError(
+                f"Cannot load {source!r} into the encoder {self._timm_options['encoder']!r}: "
+                f"{str(error).strip().splitlines()[0]} Pass --encoder_weights with that encoder's hub name or "
+                "its .safetensors or .pth file, or 'none' to start from random weights."
+            ) from error
+        self.stages.load_state_dict(nn.ModuleList(stages).state_dict())
+
+    def insert_early_norm(self, stage: int, norm: nn.Module) -> None:
+        from timm.models.resnet import BasicBlock, Bottleneck
+
+        modules = self.stages[stage]
+        blocks = [module for module in modules.modules() if isinstance(module, BasicBlock | Bottleneck)]
+        if blocks:
+            final_relu = "act3" if isinstance(blocks[-1], Bottleneck) else "act2"
+            setattr(blocks[-1], final_relu, nn.Sequential(norm, nn.ReLU()))
+        elif hasattr(modules, "bn1") and hasattr(modules, "act1"):
+            modules.bn1, modules.act1 = norm, nn.ReLU()
+        else:
+            super().insert_early_norm(stage, norm)
+
+
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )

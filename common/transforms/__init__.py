@@ -1,0 +1,46 @@
+"""Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
+
+from common.transforms.colour import RandBatchChannelMixd, RandBatchColourJitterd
+from common.transforms.intensity import (
+    RandBatchBiasFieldd,
+    RandBatchBlurd,
+    RandBatchContrastd,
+    RandBatchGaind,
+    RandBatchGammad,
+    RandBatchLowResolutiond,
+    RandBatchNoised,
+    RandBatchShiftd,
+)
+from common.transforms.postprocessing import KeepLargestd, NestClassesd, ToSourceMaskd
+from common.transforms.preprocessing import (
+    CropToLabelledSlicesd,
+    ReadScand,
+    ResampleVolumed,
+    ResizePictured,
+    Standardised,
+    WindowCTd,
+)
+from common.transforms.spatial import RandBatchAffined
+
+__all__ = [
+    "CropToLabelledSlicesd",
+    "KeepLargestd",
+    "NestClassesd",
+    "RandBatchAffined",
+    "RandBatchBiasFieldd",
+    "RandBatchBlurd",
+    "RandBatchChannelMixd",
+    "RandBatchColourJitterd",
+    "RandBatchContrastd",
+    "RandBatchGaind",
+    "RandBatchGammad",
+    "RandBatchLowResolutiond",
+    "RandBatchNoised",
+    "RandBatchShiftd",
+    "ReadScand",
+    "ResampleVolumed",
+    "ResizePictured",
+    "Standardised",
+    "ToSourceMaskd",
+    "WindowCTd",
+]

@@ -1,0 +1,114 @@
+"""From a file to the grid that the network works on. Each transform also treats ``label``, if there is one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Transform
+
+from common import io
+from common.data import Task
+from common.data.orientation import to_working_axes, working_spacing
+from common.errors import DgsegError
+from common.transforms.resize import resize, resize_classes
+
+# Far above any real scan, and below what a spacing in the wrong unit would ask for.
+_MOST_WORKING_VOXELS = 2**29
+
+
+class ReadScand(Transform):
+    """Read ``image``, a path or a :class:`common.io.Scan`, and keep the scan under ``scan`` for the way back."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        source = data["image"]
+        scan = source if isinstance(source, io.Scan) else self.task.read_scan(source)
+        result = {**data, "scan": scan, "image": scan.pixels}
+        if "label" in data:
+            label = self.task.read_label(data["label"], scan)
+            result["label"] = io.regrid(label, scan.shape, scan.affine).classes[None]
+        return result
+
+
+def _on_grid(data: Mapping[str, Any], shape: Sequence[int]) -> dict[str, Any]:
+    result = {**data, "image": resize(data["image"], shape), "working_shape": tuple(shape)}
+    if "label" in data:
+        result["label"] = resize_classes(data["label"], shape)
+    return result
+
+
+class ResampleVolumed(Transform):
+    """Turn a volume to axial slices (head, back, left) and resample it along its own axes.
+
+    Args:
+        spacing: millimetres along each of those axes. ``[low, high]`` keeps any spacing in that range.
+    """
+
+    def __init__(self, spacing: Sequence[float | Sequence[float]]) -> None:
+        self.spacing = spacing
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan = data["scan"]
+        turned = {key: to_working_axes(data[key], scan.affine) for key in ("image", "label") if key in data}
+        old = np.array(working_spacing(scan.affine))
+        new = [
+            np.clip(size, np.min(wanted), np.max(wanted))
+            for size, wanted in zip(old, self.spacing, strict=True)
+        ]
+        extent = old * turned["image"].shape[1:]
+        shape = np.maximum(np.round(extent / new), 1)
+        if shape.prod() > _MOST_WORKING_VOXELS:
+            raise DgsegError(
+                f"{scan.name} spans {' x '.join(f'{size:.0f}' for size in extent)} mm, which is no scan of a "
+                "person. Correct the spacing or the units in its header."
+            )
+        return _on_grid({**data, **turned}, shape.astype(int).tolist())
+
+
+class ResizePictured(Transform):
+    """Scale a picture to 0..1 and stretch it to ``size`` (rows, columns). None keeps its size."""
+
+    def __init__(self, size: Sequence[int] | None = None) -> None:
+        self.size = size
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        result = _on_grid(data, self.size or data["image"].shape[1:])
+        result["image"] /= 255
+        return result
+
+
+class Standardised(Transform):
+    """Give each image zero mean and unit deviation, after clipping it to two of its own percentiles."""
+
+    def __init__(self, percentiles: Sequence[float] = (0, 100)) -> None:
+        self.percentiles = percentiles
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        image = np.asarray(data["image"])
+        image = image.clip(*np.percentile(image, self.percentiles).astype(np.float32))
+        # NumPy's sums do not depend on the number of threads, as torch's do.
+        image = (image - image.mean()) / (image.std() or 1)
+        return {**data, "image": torch.from_numpy(image)}
+
+
+class WindowCTd(Transform):
+    """Clip Hounsfield units to ``low..high``, then subtract ``mean`` and divide by ``deviation``."""
+
+    def __init__(self, window: Mapping[str, float]) -> None:
+        self.window = window
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        clipped = data["image"].clamp(self.window["low"], self.window["high"])
+        return {**data, "image": clipped.sub_(self.window["mean"]).div_(self.window["deviation"])}
+
+
+class CropToLabelledSlicesd(Transform):
+    """Keep only the slices from the first to the last with a label, as the DCAC paper does. For training."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        labelled = data["label"].flatten(2).any(dim=2)[0].nonzero()
+        kept = slice(int(labelled[0]), int(labelled[-1]) + 1) if len(labelled) else slice(None)
+        return {**data, "image": data["image"][:, kept], "label": data["label"][:, kept]}

@@ -1,0 +1,65 @@
+"""Resizing whole images, edge to edge, in bounded memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_SLAB_VOXELS = 2**23
+
+
+def resize_planes(planes: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize the last two axes of a 4D tensor linearly, averaging where it shrinks."""
+    if planes.shape[2:] == tuple(size):
+        return planes
+    shrinks = any(new < old for new, old in zip(size, planes.shape[2:], strict=True))
+    return functional.interpolate(
+        planes, tuple(size), mode="bilinear", align_corners=False, antialias=shrinks
+    )
+
+
+def _resize_depth(volume: Tensor, depth: int) -> Tensor:
+    flat = volume.flatten(2)[None]
+    return resize_planes(flat, (depth, flat.shape[3]))[0].unflatten(2, volume.shape[2:])
+
+
+def _slabs(depth: int, *planes: Sequence[int]) -> list[slice]:
+    thickness = max(_SLAB_VOXELS // max(rows * columns for rows, columns in planes), 1)
+    return [slice(start, start + thickness) for start in range(0, depth, thickness)]
+
+
+def resize(image: np.ndarray, shape: Sequence[int]) -> Tensor:
+    """``(channels, ...)`` of any type and strides to float32 ``(channels, *shape)``."""
+    if len(shape) == 2:
+        return resize(image[:, None], (1, *shape))[:, 0]
+    result = torch.empty(*image.shape[:2], *shape[1:])
+    for slab in _slabs(image.shape[1], image.shape[2:], shape[1:]):
+        result[:, slab] = resize_planes(
+            torch.from_numpy(np.array(image[:, slab], np.float32, order="C")), shape[1:]
+        )
+    return _resize_depth(result, shape[0])
+
+
+def most_likely_class(scores: Tensor, shape: Sequence[int]) -> np.ndarray:
+    """Resize ``(classes, ...)`` scores to ``shape`` and take the highest, as uint8."""
+    if len(shape) == 2:
+        return most_likely_class(scores[:, None], (1, *shape))[0]
+    # Only the lead over the background matters, which saves resizing one channel.
+    leads = _resize_depth(scores[1:] - scores[:1], shape[0])
+    classes = torch.zeros(tuple(shape), dtype=torch.uint8)
+    for slab in _slabs(shape[0], shape[1:]):
+        best = scores.new_zeros(())
+        for number, lead in enumerate(resize_planes(leads[:, slab], shape[1:]), start=1):
+            classes[slab].masked_fill_((lead > best).cpu(), number)
+            best = lead.maximum(best)
+    return classes.numpy()
+
+
+def resize_classes(classes: np.ndarray, shape: Sequence[int]) -> Tensor:
+    """Resize a ``(1, ...)`` class map, giving each voxel the class that covers most of it."""
+    shares = torch.cat([resize(classes == number, shape) for number in range(int(classes.max()) + 1)])
+    return torch.from_numpy(
+        most_likely_class(shares, shape) if len(shares) > 1 else np.zeros(shape, np.uint8)
+    )[None]
