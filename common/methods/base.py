@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+import torch
 from monai.networks.layers import Conv, Norm
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,7 +14,7 @@ from common.networks.backbone import Backbone, resize_like
 from common.networks.unet import initialise_he
 
 Batch = dict[str, Tensor]
-"""``image`` (batch, channels, ...), ``label`` (batch, 1, ...) and ``site`` (batch,), on the training device."""
+"""``image`` (batch, channels, ...), ``label`` (batch, 1, ...) and ``site`` (batch,), on the device."""
 
 Criterion = Callable[[Tensor | Sequence[Tensor], Tensor], Tensor]
 
@@ -26,7 +27,7 @@ class Training(Protocol):
 
     @property
     def in_colour(self) -> bool:
-        """Whether the channels are red, green and blue."""
+        """Whether the channels are red, green and blue, in 0..1."""
 
     def autocast(self) -> AbstractContextManager[Any]:
         """Forward passes go inside this."""
@@ -61,7 +62,7 @@ class Method(nn.Module):
     def train_step(self, batch: Batch, training: Training) -> dict[str, Tensor]:
         with training.autocast():
             terms = self.losses(batch, training.loss_function)
-        training.descend(sum(terms.values()), training.optimizers[0])
+        training.descend(torch.stack(list(terms.values())).sum(), training.optimizers[0])
         return terms
 
     def create_optimizers(self, create: Callable[[Iterable[nn.Parameter]], Optimizer]) -> list[Optimizer]:

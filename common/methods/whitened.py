@@ -9,6 +9,8 @@ from monai.networks import eval_mode
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from common.arguments import as_count
+from common.errors import DgsegError
 from common.io import atomic_path
 from common.methods.base import Batch, Criterion, Training
 from common.methods.deepall import DeepAll
@@ -40,10 +42,12 @@ class Whitened(DeepAll):
         **options: Any,
     ) -> None:
         super().__init__(backbone, num_classes, num_sites, **options)
+        if not 0 <= warm_up <= 1:
+            raise DgsegError(f"warm_up is {warm_up!r}. It must be a fraction of the run, from 0 to 1.")
         self.whitening_weight = whitening_weight
         self.warm_up = warm_up
-        self.pairs = pairs
-        self.estimates = estimates
+        self.pairs = as_count(pairs, "pairs")
+        self.estimates = as_count(estimates, "estimates")
 
     def whitening_blocks(self) -> list[ISW]:
         return [block for block in self.modules() if isinstance(block, ISW)]

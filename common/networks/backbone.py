@@ -16,7 +16,7 @@ def resize_like(features: Tensor, reference: Tensor) -> Tensor:
 
 
 class Backbone(nn.Module):
-    """An encoder in stages and a decoder, with no classifier. Any input size is accepted.
+    """An encoder in stages and a decoder, with no classifier. Odd input sizes are accepted.
 
     Attributes:
         stages: the stem (stage 0) and the stages after it, each a ``Sequential`` that a method may extend.
@@ -66,7 +66,8 @@ class Backbone(nn.Module):
     def load_encoder_weights(self, source: str) -> None:
         """Start the encoder from a model on the hub, by name, or from a file."""
         raise DgsegError(
-            f"{type(self).__name__} has no pretrained encoder to take {source!r}. Pass --encoder_weights none."
+            f"{type(self).__name__} has no pretrained encoder to take {source!r}. "
+            "Pass --encoder_weights none."
         )
 
     def require_stages(self, stages: Sequence[int]) -> Sequence[int]:

@@ -33,7 +33,8 @@ class IBN(nn.Module):
     def __init__(self, num_features: int, spatial_dims: int = 2) -> None:
         super().__init__()
         self.sizes = [num_features // 2, num_features - num_features // 2]
-        self.instance = InstanceNorm(self.sizes[0])
+        # A residual U-Net also normalises its output, which may be a single channel.
+        self.instance = InstanceNorm(self.sizes[0]) if self.sizes[0] else nn.Identity()
         self.batch = Norm[Norm.BATCH, spatial_dims](self.sizes[1])
 
     def forward(self, features: Tensor) -> Tensor:

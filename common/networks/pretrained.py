@@ -1,10 +1,12 @@
 """Backbones on a timm encoder: cutting it into stages, and finding its weights."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from monai.utils import ensure_tuple
 from torch import Tensor, nn
 
 from common.errors import DgsegError
@@ -30,6 +32,8 @@ def _input_norm(name: str | None, channels: int) -> nn.Module | None:
         raise DgsegError(f"input_norm is {name!r}. Use 'instance', 'imagenet' or null.")
     if name == "instance":
         return InstanceNorm(channels, affine=False)
+    if name == "imagenet" and channels != 3:
+        raise DgsegError(f"input_norm 'imagenet' needs 3 channels, not {channels}. Use 'instance' or null.")
     return _ImageNetNorm() if name else None
 
 
@@ -38,7 +42,7 @@ def _timm_stages(encoder: str, depth: int, **options: Any) -> tuple[list[nn.Sequ
 
     if not timm.is_model(encoder):
         raise DgsegError(f"timm has no encoder called {encoder!r}. timm.list_models() lists the names.")
-    whole = timm.create_model(encoder, num_classes=0, **options)
+    whole: Any = timm.create_model(encoder, num_classes=0, **options)
     if depth > len(whole.feature_info):
         raise DgsegError(f"The encoder {encoder!r} has a depth of {len(whole.feature_info)}, not {depth}.")
     nested = any("." in level["module"] for level in whole.feature_info)
@@ -49,6 +53,22 @@ def _timm_stages(encoder: str, depth: int, **options: Any) -> tuple[list[nn.Sequ
         if name in model.return_layers:
             stages.append(nn.Sequential())
     return stages[:depth], model.feature_info.channels()
+
+
+def _read_weights(source: str, encoder: str) -> dict[str, Tensor]:
+    """The tensors of a file or a hub model, without its classifier."""
+    import timm
+
+    path = Path(source).expanduser()
+    if path.is_file():
+        weights = timm.models.load_state_dict(str(path))
+    elif path.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar"):
+        # A mistyped path is never sent to the hub.
+        raise FileNotFoundError("there is no such file")
+    else:
+        weights = timm.models.load_state_dict_from_hf(source)
+    classifiers = ensure_tuple(timm.get_pretrained_cfg_value(encoder, "classifier"))
+    return {key: tensor for key, tensor in weights.items() if key.rpartition(".")[0] not in classifiers}
 
 
 class TimmBackbone(Backbone):
@@ -77,16 +97,21 @@ class TimmBackbone(Backbone):
         self._timm_options = options
 
     def load_encoder_weights(self, source: str) -> None:
-        # Judged by its suffix, so that a mistyped path is never sent to the hub.
-        is_file = Path(source).suffix in (".safetensors", ".pt", ".pth", ".bin")
-        location = {"file": source} if is_file else {"hf_hub_id": source, "url": ""}
+        encoder = self._timm_options["encoder"]
         try:
-            stages, _ = _timm_stages(**self._timm_options, pretrained=True, pretrained_cfg_overlay=location)
+            # Left to drop the classifier itself, timm would let any other missing or foreign tensor pass too.
+            overlay = {
+                "state_dict": _read_weights(source, encoder),
+                "classifier": None,
+                "hf_hub_id": None,
+                "url": None,
+            }
+            stages, _ = _timm_stages(**self._timm_options, pretrained=True, pretrained_cfg_overlay=overlay)
         except Exception as error:
+            reason = textwrap.shorten(str(error), 200).rstrip(".") or type(error).__name__
             raise DgsegError(
-                f"Cannot load {source!r} into the encoder {self._timm_options['encoder']!r}: "
-                f"{str(error).strip().splitlines()[0]} Pass --encoder_weights with that encoder's hub name or "
-                "its .safetensors or .pth file, or 'none' to start from random weights."
+                f"Cannot load {source!r} into the encoder {encoder!r}: {reason}. Pass --encoder_weights with "
+                "that encoder's hub name or its .safetensors or .pth file, or 'none' for random weights."
             ) from error
         self.stages.load_state_dict(nn.ModuleList(stages).state_dict())
 

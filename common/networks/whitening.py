@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from common.arguments import as_count
+
 
 def channel_covariance(features: Tensor, centre: bool = True) -> Tensor:
-    """Each sample's ``(channels, channels)`` covariance over its positions, in float32."""
+    """Each sample's ``(channels, channels)`` covariance over its positions, returned as float32."""
     flat = features.flatten(2)
     if centre:
         flat = flat - flat.mean(dim=2, keepdim=True)
@@ -39,7 +41,7 @@ def lowest_cluster_limit(values: np.ndarray, clusters: int) -> float:
 
 
 def _add_cluster(best: np.ndarray, gain: Callable, last_start: int) -> np.ndarray:
-    """One round of the dynamic programme. The best cut never falls as the start rises, so bisect the starts."""
+    """One round of the dynamic programme. The best cut never falls as the start rises, so bisect starts."""
     result = np.empty(last_start + 1)
     first, last = np.array([0]), np.array([last_start])
     low, high = np.array([1]), np.array([last_start + 1])
@@ -74,7 +76,7 @@ class ISW(nn.Module):
 
     def __init__(self, num_features: int, clusters: int = 3, centre: bool = True) -> None:
         super().__init__()
-        self.clusters = clusters
+        self.clusters = as_count(clusters, "clusters", least=2)
         self.centre = centre
         self.register_buffer("mask", torch.zeros(num_features, num_features, dtype=torch.bool))
 
@@ -87,7 +89,7 @@ class ISW(nn.Module):
         return difference.square().mean(dim=0) / 4
 
     def select(self, variance: Tensor) -> Tensor:
-        """The style-sensitive entries above the diagonal. Zeroed entries are clustered too, as in RobustNet."""
+        """The style-sensitive entries above the diagonal. As in RobustNet, zeroed ones are clustered too."""
         upper = variance.triu(diagonal=1)
         return upper > lowest_cluster_limit(upper.cpu().numpy().ravel(), self.clusters)
 
