@@ -1,0 +1,1 @@
+from tests.networks.builders import seeded  # noqa: F401
