@@ -13,12 +13,15 @@ from common.errors import DgsegError, unwrapped
 
 def _predict(arguments: argparse.Namespace) -> int:
     bundle = find_bundle(arguments.bundle)
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
     from common.engines.loading import open_config
 
     # As paths, because MONAI would run text that begins with $ or @.
     settings = {"dataset_dir": arguments.inputs, "output_dir": arguments.output, "device": arguments.device}
     options = {"nifti": arguments.nifti, "previews": arguments.previews}
-    open_config(bundle, "inference.json", **settings, **options).get_parsed_content("inference")
+    with logging_redirect_tqdm():
+        open_config(bundle, "inference.json", **settings, **options).get_parsed_content("inference")
     return 0
 
 

@@ -107,8 +107,16 @@ def _by_name(folder: Path, problems: list[str]) -> dict[str, Path]:
     return {name: paths[0] for name, paths in sorted(found.items())}
 
 
+def _as_spreadsheet_saves(name: str) -> str:
+    return str(int(name)) if name.isdecimal() else name
+
+
 def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> None:
     by_key = {(case["site"], case["case"]): case for case in cases}
+    # A spreadsheet saves the name 001 as 1.
+    by_number = defaultdict(list)
+    for site, name in by_key:
+        by_number[_as_spreadsheet_saves(site), _as_spreadsheet_saves(name)].append((site, name))
     listed: dict[tuple[str, str], tuple[str, str]] = {}
     try:
         rows = io.read_table(table, ("site", "case", "patient")) if table.is_file() else []
@@ -118,13 +126,13 @@ def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> Non
     for row in rows:
         key = row["site"], row["case"]
         if key not in by_key:
-            key = row["site"], io.case_name(Path(row["case"]))
+            candidates = by_number.get(key, [])
+            key = candidates[0] if len(candidates) == 1 else (row["site"], io.case_name(row["case"]))
         entry = row["patient"], row.get("split", "").lower().replace("validation", "val")
         where = f"{table} lists case {row['case']!r} of site {row['site']!r}"
         if key not in by_key:
             problems.append(
-                f"{where}, which is not in the data set. Correct or remove the row. (A spreadsheet drops "
-                "leading zeros unless the column is text.)"
+                f"{where}, which names no single case of the data set. Correct or remove the row."
             )
         elif entry[1] not in OFFICIAL_SPLITS:
             problems.append(f"{where} with the split {row['split']!r}. Use train, val, test or nothing.")

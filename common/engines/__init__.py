@@ -2,6 +2,7 @@
 
 from common.engines.bundle_writer import BundleWriter
 from common.engines.checkpoints import Checkpoints
+from common.engines.disc_inferer import DiscInferer
 from common.engines.evaluators import Evaluator, Validator
 from common.engines.hardware import Hardware
 from common.engines.inferers import MirroredInferer, SliceWiseInferer
@@ -17,6 +18,7 @@ from common.engines.trainer import Trainer, seed_weights
 __all__ = [
     "BundleWriter",
     "Checkpoints",
+    "DiscInferer",
     "Evaluator",
     "Hardware",
     "MirroredInferer",

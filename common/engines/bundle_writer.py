@@ -62,7 +62,7 @@ class BundleWriter:
         # Now and not after training, so that a config that cannot be stored costs no hours.
         self.configs = self._configs(parser)
         self.configs["metadata.json"] = self._metadata(
-            parser.get("_meta_"), training, _literal(parser, "patch_size")
+            parser.get("_meta_"), training, literal(parser, "patch_size")
         )
 
     def run(self) -> None:
@@ -99,8 +99,8 @@ class BundleWriter:
                 temporary.write_bytes(content)
 
     def _configs(self, parser: ConfigParser) -> dict[str, Any]:
-        model = {name: _literal(parser, name) for name in MODEL_IDS if name != "network_def"}
-        model["network_def"] = _literal(parser, "network")
+        model = {name: literal(parser, name) for name in MODEL_IDS if name != "network_def"}
+        model["network_def"] = literal(parser, "network")
         del model["network_def"]["encoder_weights"]
         defaults = ConfigParser(read_config(self.source, "train.json"))
         train = ConfigParser(
@@ -144,15 +144,15 @@ class BundleWriter:
         )
 
 
-def _literal(parser: ConfigParser, name: str) -> Any:
-    """The config at ``name``, with each reference replaced by its target and each expression by its value."""
+def literal(parser: ConfigParser, name: str) -> Any:
+    """The config at ``name``, with references to settings replaced by their targets, and expressions by their values."""
     node = parser[name]
     if isinstance(node, dict):
-        return {key: _literal(parser, f"{name}#{key}") for key in node}
+        return {key: literal(parser, f"{name}#{key}") for key in node}
     if isinstance(node, list):
-        return [_literal(parser, f"{name}#{index}") for index in range(len(node))]
+        return [literal(parser, f"{name}#{index}") for index in range(len(node))]
     if isinstance(node, str) and node.startswith("@"):
-        return _literal(parser, node[1:])
+        return node if node[1:] in MODEL_IDS else literal(parser, node[1:])
     if isinstance(node, str) and node.startswith("$") and "@" in node:
         try:
             return json.loads(json.dumps(parser.get_parsed_content(name)))

@@ -14,6 +14,7 @@ from common import io
 from common.arguments import as_path
 from common.engines.predictor import Predictor
 from common.engines.progress import progress_bar
+from common.errors import DgsegError
 from common.metrics import format_summary, score_case, summarise
 
 logger = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ class Evaluator(CaseEngine):
         training: the ``method``, ``seed`` and source ``sites`` of the model.
         one_way_asd: measure ASD from prediction to label only, as the DCAC paper does.
         gland_slices: add the Dice on the slices that hold the label, the DCAC paper's protocol.
+        replace: overwrite the scores that ``output_dir`` already holds.
     """
 
     def __init__(
@@ -103,10 +105,15 @@ class Evaluator(CaseEngine):
         training: Mapping[str, Any],
         one_way_asd: bool = False,
         gland_slices: bool = False,
+        replace: bool = False,
         val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(predictor, cases, val_handlers, "Scoring")
         self.folder = as_path(output_dir, "output_dir")
+        if not replace and (self.folder / "cases.csv").exists():
+            raise DgsegError(
+                f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it."
+            )
         self.training = training
         self.options = {"one_way_asd": one_way_asd, "gland_slices": gland_slices}
 

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import json
+import pydoc
 import re
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from monai.bundle import ConfigParser, ConfigWorkflow
+from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
 
 from common.errors import DgsegError, user_error
 
@@ -90,6 +91,22 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
             ]
             advice = f"Did you mean {close[0]!r}?" if close else f"Its settings include: {', '.join(plain)}."
             raise DgsegError(f"{config} has no setting {name!r}. {advice}")
+    _check_arguments(actual)
+
+
+def _check_arguments(node: Any) -> None:
+    """Refuse an argument that one of our components does not take, before any data is read."""
+    if isinstance(node, dict) and str(node.get("_target_")).startswith("common."):
+        component = pydoc.locate(node["_target_"])
+        if not callable(component):
+            raise DgsegError(f"dgseg has no component {node['_target_']}. Check the name, or upgrade dgseg.")
+        taken = inspect.signature(component).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+            for name in node.keys() - taken.keys() - ConfigComponent.non_arg_keys:
+                raise DgsegError(f"{node['_target_']} has no setting {name!r}. It takes: {', '.join(taken)}.")
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _check_arguments(child)
 
 
 def _settings(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:

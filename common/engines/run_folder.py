@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from filelock import FileLock, Timeout
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from common import io
 from common.arguments import as_path
@@ -60,8 +61,9 @@ class RunFolder:
         logging.getLogger("common").addHandler(log)
         try:
             self._begin()
-            for stage in stages:
-                stage.run()
+            with logging_redirect_tqdm():
+                for stage in stages:
+                    stage.run()
             self._write_record(finished=True)
         finally:
             logging.getLogger("common").removeHandler(log)

@@ -74,11 +74,12 @@ class Segmenter(CaseEngine):
         self._inputs = {path.resolve() for path in inputs}
         self._names = _distinct_names(inputs)
         self._table = self.folder / "results.csv"
-        earlier = io.read_table(self._table) if self._table.exists() else []
-        if earlier and not set(_COLUMNS) <= earlier[0].keys():
+        try:
+            earlier = io.read_table(self._table, _COLUMNS) if self._table.exists() else []
+        except DgsegError as error:
             raise DgsegError(
-                f"{self._table} exists, and dgseg did not write it. Choose another output folder."
-            )
+                f"{self._table} is not a table of dgseg's. Choose another output folder."
+            ) from error
         self._results: dict[tuple[str, str], dict[str, Any]] = {
             (row["input"], row["bundle"]): row for row in earlier
         }

@@ -105,7 +105,8 @@ class Trainer(engines.Trainer):
 
     @property
     def in_colour(self) -> bool:
-        return self.sampler.dataset[0]["image"].ndim == 3
+        image = self.sampler.dataset[0]["image"]
+        return image.ndim == 3 and image.min() >= 0
 
     def autocast(self) -> AbstractContextManager[Any]:
         return self.hardware.autocast()

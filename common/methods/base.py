@@ -52,7 +52,7 @@ class Method(nn.Module):
         self.num_classes = num_classes
         self.num_sites = num_sites
         # Taken before a subclass adds its own blocks to the encoder.
-        self.pretrained_parameters = list(backbone.stages.parameters())
+        self.pretrained_parameters = list(backbone.stages.parameters()) if backbone.is_pretrained else []
         self.auxiliary = self._auxiliary_head() if backbone.auxiliary_weight else None
 
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:

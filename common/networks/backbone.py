@@ -46,6 +46,7 @@ class Backbone(nn.Module):
         self.decoder_channels = list(decoder_channels)
         self.auxiliary_weight = 0.0
         self.smallest_batch = 1
+        self.is_pretrained = False
 
     def encode(self, image: Tensor) -> list[Tensor]:
         """The output of every stage, finest first."""

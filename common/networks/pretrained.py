@@ -114,6 +114,7 @@ class TimmBackbone(Backbone):
                 "that encoder's hub name or its .safetensors or .pth file, or 'none' for random weights."
             ) from error
         self.stages.load_state_dict(nn.ModuleList(stages).state_dict())
+        self.is_pretrained = True
 
     def insert_early_norm(self, stage: int, norm: nn.Module) -> None:
         from timm.models.resnet import BasicBlock, Bottleneck

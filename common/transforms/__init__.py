@@ -1,6 +1,7 @@
 """Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
 
 from common.transforms.colour import RandBatchChannelMixd, RandBatchColourJitterd
+from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
 from common.transforms.intensity import (
     RandBatchBiasFieldd,
     RandBatchBlurd,
@@ -23,10 +24,12 @@ from common.transforms.preprocessing import (
 from common.transforms.spatial import RandBatchAffined
 
 __all__ = [
+    "CropAroundDiscd",
     "CropToLabelledSlicesd",
     "KeepLargestd",
     "NestClassesd",
     "RandBatchAffined",
+    "RandBatchApertured",
     "RandBatchBiasFieldd",
     "RandBatchBlurd",
     "RandBatchChannelMixd",
@@ -36,6 +39,7 @@ __all__ = [
     "RandBatchGammad",
     "RandBatchLowResolutiond",
     "RandBatchNoised",
+    "RandBatchRemoveDiscd",
     "RandBatchShiftd",
     "ReadScand",
     "ResampleVolumed",

@@ -21,6 +21,11 @@ def uniform(limits: Range, images: Tensor, per_channel: bool = False) -> Tensor:
     return torch.empty(shape, device=images.device).uniform_(*limits)
 
 
+def choose_samples(images: Tensor, prob: float) -> Tensor:
+    """The indices of some of the batch, drawn on the host so that a GPU need not be waited for."""
+    return (torch.rand(len(images)) < prob).nonzero()[:, 0].to(images.device, non_blocking=True)
+
+
 def sample_axes(images: Tensor) -> tuple[int, ...]:
     return tuple(range(1, images.dim()))
 
@@ -60,8 +65,7 @@ class RandBatchIntensityd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         images = data["image"]
-        # Drawn on the host, so that a GPU need not be waited for.
-        chosen = (torch.rand(len(images)) < self.prob).nonzero()[:, 0].to(images.device, non_blocking=True)
+        chosen = choose_samples(images, self.prob)
         if len(chosen):
             images = images.index_copy(0, chosen, self.perturb(images.index_select(0, chosen)))
         return {**data, "image": images}

@@ -81,16 +81,17 @@ class ResizePictured(Transform):
 
 
 class Standardised(Transform):
-    """Give each image zero mean and unit deviation, after clipping it to two of its own percentiles."""
+    """Give each channel zero mean and unit deviation, after clipping it to two of its own percentiles."""
 
     def __init__(self, percentiles: Sequence[float] = (0, 100)) -> None:
         self.percentiles = percentiles
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = np.asarray(data["image"])
-        image = image.clip(*np.percentile(image, self.percentiles).astype(np.float32))
+        each: dict[str, Any] = {"axis": tuple(range(1, image.ndim)), "keepdims": True}
+        image = image.clip(*np.percentile(image, self.percentiles, **each).astype(np.float32))
         # NumPy's sums do not depend on the number of threads, as torch's do.
-        image = (image - image.mean()) / (image.std() or 1)
+        image = (image - image.mean(**each)) / np.maximum(image.std(**each), np.finfo(np.float32).tiny ** 0.5)
         return {**data, "image": torch.from_numpy(image)}
 
 

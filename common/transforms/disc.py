@@ -1,0 +1,148 @@
+"""Crops around the optic disc, and the augmentation that teaches a network what is not one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from monai.transforms import Transform
+from torch import Tensor
+from torch.nn import functional
+
+from common.transforms.intensity import RandBatchIntensityd, choose_samples, uniform
+from common.transforms.resize import most_likely_class, resize_planes
+
+
+@dataclass(frozen=True)
+class Circle:
+    """In pixels from the picture's top left corner."""
+
+    row: float
+    column: float
+    diameter: float
+
+    @classmethod
+    def of(cls, mask: Tensor) -> "Circle":
+        """The circle with the centre and area of a mask that is not empty."""
+        points = mask.nonzero().float()
+        row, column = (points.mean(dim=0) + 0.5).tolist()
+        return cls(row, column, 2 * math.sqrt(len(points) / math.pi))
+
+
+@dataclass(frozen=True)
+class Square:
+    """A square of whole pixels, which may reach beyond its picture."""
+
+    top: int
+    left: int
+    side: int
+
+    @classmethod
+    def around(cls, circle: Circle, share: float) -> "Square":
+        """The square whose middle ``share`` the circle spans."""
+        side = max(round(circle.diameter / share), 2)
+        return cls(round(circle.row - side / 2), round(circle.column - side / 2), side)
+
+    def cut(self, picture: Tensor, size: Sequence[int]) -> Tensor:
+        """This part of ``(channels, rows, columns)`` at ``size``. The picture's edge is repeated outwards."""
+        steps = torch.arange(self.side, device=picture.device)
+        rows = (steps + self.top).clamp(0, picture.shape[1] - 1)
+        columns = (steps + self.left).clamp(0, picture.shape[2] - 1)
+        return resize_planes(picture.index_select(1, rows).index_select(2, columns)[None], size)[0]
+
+    def paste(self, part: Tensor, picture: Tensor) -> None:
+        """The reverse of ``cut``, in place."""
+        part = resize_planes(part[None], (self.side, self.side))[0]
+        target = picture[
+            :, max(self.top, 0) : self.top + self.side, max(self.left, 0) : self.left + self.side
+        ]
+        target.copy_(
+            part[:, max(-self.top, 0) :, max(-self.left, 0) :][:, : target.shape[1], : target.shape[2]]
+        )
+
+    def locate(self, circle: Circle, size: int) -> Circle:
+        """Where a circle in a ``size`` cut lies in the picture."""
+        scale = self.side / size
+        return Circle(
+            self.top + scale * circle.row, self.left + scale * circle.column, scale * circle.diameter
+        )
+
+
+class CropAroundDiscd(Transform):
+    """Cut a training picture, crop or whole photograph, so that its labelled disc spans ``share`` of ``size``."""
+
+    def __init__(self, size: Sequence[int], share: float) -> None:
+        self.size = size
+        self.share = share
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        label = data["label"]
+        square = Square.around(Circle.of(label[0] > 0), self.share)
+        shares = square.cut(torch.cat([label == number for number in range(3)]).float(), self.size)
+        return {
+            **data,
+            "image": square.cut(data["image"], self.size),
+            "label": most_likely_class(shares, self.size)[None],
+        }
+
+
+def _unit_grid(images: Tensor) -> Tensor:
+    """``(1, 2, rows, columns)`` of x and y in -1..1."""
+    identity = torch.eye(2, 3, device=images.device)[None]
+    return functional.affine_grid(identity, [1, 1, *images.shape[2:]], align_corners=False).permute(
+        0, 3, 1, 2
+    )
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return torch.hypot(vectors[:, :1], vectors[:, 1:])
+
+
+class RandBatchRemoveDiscd(Transform):
+    """Take the centred disc out of a crop, so that crops alone show a network what its absence looks like.
+
+    The retina around it is pulled in to close the hole or, a third of the time, its colour fills the hole.
+
+    Args:
+        reach: how far from the centre the removal goes, as a share of half the side.
+    """
+
+    def __init__(self, prob: float, reach: float) -> None:
+        self.prob = prob
+        self.reach = reach
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        images, labels = data["image"], data["label"]
+        chosen = choose_samples(images, self.prob)
+        if not len(chosen):
+            return dict(data)
+        picked = images.index_select(0, chosen)
+        retina = torch.where(uniform((0, 3), picked) < 1, self._filled(picked), self._pulled_in(picked))
+        return {
+            **data,
+            "image": images.index_copy(0, chosen, retina),
+            "label": labels.index_fill(0, chosen, 0),
+        }
+
+    def _pulled_in(self, images: Tensor) -> Tensor:
+        offsets = _unit_grid(images) - torch.empty(len(images), 2, 1, 1, device=images.device).uniform_(-1, 1)
+        distance = _length(offsets).clamp(min=1e-6)
+        grid = offsets / distance * (self.reach + uniform((0.15, 0.4), images) * distance)
+        return functional.grid_sample(
+            images, grid.permute(0, 2, 3, 1), "bilinear", "reflection", align_corners=False
+        )
+
+    def _filled(self, images: Tensor) -> Tensor:
+        outside = ((_length(_unit_grid(images)) - self.reach) / uniform((0.01, 0.2), images)).clamp(0, 1)
+        colour = (images * outside).sum((2, 3), keepdim=True) / outside.sum((2, 3), keepdim=True)
+        return (colour * uniform((0.85, 1.2), images)).lerp(images, outside)
+
+
+class RandBatchApertured(RandBatchIntensityd):
+    """Black out one side along an arc, as a camera's aperture does beside a disc near the edge."""
+
+    def perturb(self, images: Tensor) -> Tensor:
+        angle, radius = uniform((0, 2 * math.pi), images), uniform((2.5, 5), images)
+        centre = torch.cat([angle.cos(), angle.sin()], dim=1) * (radius - uniform((0.65, 1.1), images))
+        return images * (_length(_unit_grid(images) - centre) < radius)

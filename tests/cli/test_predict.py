@@ -1,0 +1,97 @@
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from common.cli import main
+from tests.support import read_csv, shell, snapshot
+
+
+@pytest.fixture
+def predict(trained):
+    return lambda *inputs, to: main(
+        ["predict", str(trained("polyp") / "bundle"), *map(str, inputs), "-o", str(to)]
+    )
+
+
+@pytest.fixture
+def frames(phantoms):
+    return sorted((phantoms("polyp") / "synthetic_a" / "images").iterdir())
+
+
+def place(frame, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copy(frame, path)
+
+
+def test_one_bad_input_does_not_stop_the_others(predict, frames, tmp_path):
+    (tmp_path / "cut.png").write_bytes(frames[0].read_bytes()[:200])
+    assert predict(tmp_path / "cut.png", tmp_path / "absent.png", frames[0], to=tmp_path / "out") == 1
+    rows = read_csv(tmp_path / "out" / "results.csv")
+    assert [row["status"] for row in rows] == ["failed", "failed", "ok"]
+    assert "cut.png" in rows[0]["reason"] and "does not exist" in rows[1]["reason"]
+    assert [bool(row["output"]) for row in rows] == [False, False, True]
+
+
+def test_inputs_of_one_name_get_masks_of_their_own(predict, frames, tmp_path):
+    names = ["a/frame.png", "b/frame.png", "b/frame.jpg", "b/Frame.bmp", "1.2.840.1.png", "1.2.840.2.png"]
+    for frame, name in zip(frames, names, strict=False):
+        place(frame, tmp_path / "in" / name)
+    assert predict(tmp_path / "in", to=tmp_path / "out") == 0
+    rows = read_csv(tmp_path / "out" / "results.csv")
+    assert len({row["output"].casefold() for row in rows}) == len(names)
+    assert len({(tmp_path / "out" / row["output"]).read_bytes() for row in rows}) == len(names)
+
+
+def test_a_second_run_keeps_other_results_and_replaces_only_its_own(predict, frames, tmp_path):
+    first, second = (place(frames[index], tmp_path / f"in{index}" / "frame.png") for index in (0, 1))
+    out = tmp_path / "out"
+    predict(first, to=out)
+    before = snapshot(out / "masks")
+    predict(second, to=out)
+    predict(second, to=out)
+    rows = read_csv(out / "results.csv")
+    assert [row["output"] for row in rows] == ["masks/frame.png", "masks/frame-2.png"]
+    assert snapshot(out / "masks").items() > before.items()
+
+
+def test_inputs_are_never_overwritten_and_outputs_are_never_inputs(predict, frames, tmp_path):
+    image = place(frames[0], tmp_path / "masks" / "frame.png")
+    assert predict(image, to=tmp_path) == 0
+    assert image.read_bytes() == frames[0].read_bytes()
+    place(frames[1], tmp_path / "in" / "other.png")
+    for _ in range(2):
+        assert predict(tmp_path / "in", to=tmp_path / "in") == 0
+    assert len(read_csv(tmp_path / "in" / "results.csv")) == 1
+
+
+def test_a_users_own_results_table_is_left_alone(predict, frames, tmp_path):
+    (tmp_path / "results.csv").write_text("name,score\n")
+    assert predict(frames[0], to=tmp_path) == 1
+    assert (tmp_path / "results.csv").read_text() == "name,score\n"
+
+
+def test_a_data_set_s_labels_are_not_segmented(predict, frames, tmp_path):
+    assert predict(frames[0].parents[1], to=tmp_path) == 0
+    assert [row["input"] for row in read_csv(tmp_path / "results.csv")] == [str(frame) for frame in frames]
+
+
+def test_names_stay_text(predict, frames, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["=1+1.png", "$print.png", "@task.png", "%task.png", "é, ü.png"]
+    for name in names:
+        place(frames[0], tmp_path / name)
+    assert predict(*names, to="$out") == 0
+    rows = read_csv(tmp_path / "$out" / "results.csv")
+    assert [row["output"] for row in rows] == [f"masks/{name}" for name in names]
+    assert np.asarray(Image.open(tmp_path / "$out" / rows[0]["output"])).max() == 1
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["predict"], ["predict", "no-bundle", "x", "-o", "y"]])
+def test_help_and_mistakes_do_not_wait_for_torch(arguments, tmp_path):
+    script = "from common.cli import main; main()"
+    result = shell([sys.executable, "-X", "importtime", "-c", script, *arguments], tmp_path)
+    assert "dgseg" in result.stdout + result.stderr
+    assert "argparse" in result.stderr and "torch" not in result.stderr

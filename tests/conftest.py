@@ -1,0 +1,44 @@
+import functools
+import os
+
+import pytest
+
+from common.data.layouts import prepare
+
+# No test may depend on a model hub.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """The phantom data set of a bundle. Shared, so copy it before changing it."""
+    from tests.support import PHANTOMS
+
+    @functools.cache
+    def make(bundle):
+        folder = tmp_path_factory.mktemp("phantoms") / "data"
+        prepare(PHANTOMS[bundle], None, folder, cases=4 if bundle in ("prostate_mri", "covid19_ct") else 12)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, phantoms):
+    """The run folder of a bundle that has learned its phantoms, with synthetic_d held out."""
+    from tests.support import train
+
+    lessons = {
+        "prostate_mri": {"max_steps": 100, "batch_size": 8, "patch_size": [96, 96]},
+        "covid19_ct": {"max_steps": 100, "patch_size": [16, 48, 48]},
+        "fundus_cup_disc": {"max_steps": 400, "batch_size": 16},
+    }
+    endoscopy = {"max_steps": 200, "batch_size": 8, "network_def#options": {"pairs": 16}}
+
+    @functools.cache
+    def make(bundle):
+        folder = tmp_path_factory.mktemp("runs") / "run"
+        settings = lessons.get(bundle, endoscopy) | {"validation_fraction": 0.1}
+        return train(bundle, phantoms(bundle), folder, holdout="synthetic_d", **settings)
+
+    return make

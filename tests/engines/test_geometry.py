@@ -1,0 +1,111 @@
+"""Where masks land. A threshold stands in for the network, so any error is the pipeline's."""
+
+import itertools
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai.transforms import Compose, SpatialPadd
+from scipy.spatial.transform import Rotation
+
+from common.engines import MirroredInferer, SliceWiseInferer
+from common.engines.loading import open_config
+from common.errors import DgsegError
+from tests.support import dice
+
+
+class Threshold(torch.nn.Module):
+    def __init__(self, level):
+        super().__init__()
+        self.level = level
+
+    def forward(self, image):
+        lead = 4 * (image[:, image.shape[1] // 2, None].float() - self.level)
+        return torch.cat([-lead, lead], dim=1)
+
+
+def predictor(bundle, level, **overrides):
+    return open_config(bundle, "inference.json", network=Threshold(level), **overrides).get_parsed_content(
+        "predictor"
+    )
+
+
+def corner_piece(shape):
+    """An L that no flip or swap of axes maps to itself."""
+    piece = np.zeros(shape, bool)
+    for box in (((0.1, 0.6), (0.15, 0.4), (0.2, 0.7)), ((0.1, 0.3), (0.15, 0.8), (0.2, 0.5))):
+        piece[
+            tuple(slice(int(low * n), int(high * n)) for (low, high), n in zip(box, shape, strict=False))
+        ] = True
+    return piece
+
+
+def volume(bundle, seed):
+    random = np.random.default_rng(seed)
+    piece = corner_piece(random.integers((40, 50, 14), (49, 60, 20)))
+    affine = np.diag([*random.uniform(2.2, 2.8, 2), random.uniform(4.8, 6), 1])
+    affine[:3] = Rotation.from_rotvec(random.uniform(-0.25, 0.25, 3)).as_matrix() @ affine[:3]
+    affine[:3, 3] = random.uniform(-100, 100, 3)
+    low, high = (-1000, 0) if bundle == "covid19_ct" else (20, 400)
+    return nib.Nifti1Image(np.where(piece, high, low).astype(np.float32), affine), piece
+
+
+@pytest.mark.parametrize(("bundle", "level"), [("prostate_mri", 1.2), ("covid19_ct", 0.0)])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_volume_in_any_axis_order_gives_the_same_mask_in_the_right_place(bundle, level, seed, tmp_path):
+    model, (image, piece) = predictor(bundle, level), volume(bundle, seed)
+    expected = model.segment(image.get_fdata(), image.affine).mask
+    assert dice(expected > 0, piece) > 0.97
+    random = np.random.default_rng(seed)
+    for order in itertools.permutations(range(3)):
+        turn = np.column_stack([order, random.choice([-1, 1], 3)])
+        nib.save(image.as_reoriented(turn), tmp_path / "turned.nii")
+        model.save(model.segment(tmp_path / "turned.nii"), tmp_path / "mask.nii.gz")
+        mask = nib.load(tmp_path / "mask.nii.gz")
+        assert np.allclose(mask.affine, nib.load(tmp_path / "turned.nii").affine)
+        assert np.array_equal(mask.dataobj, nib.orientations.apply_orientation(expected, turn))
+
+
+@pytest.mark.parametrize("shape", [(61, 97), (1024, 1280), (500, 130)])
+def test_a_picture_is_neither_transposed_nor_shifted(shape):
+    piece = corner_piece(shape)
+    mask = predictor("polyp", 0.5).segment(piece.astype(np.uint8) * 255).mask
+    assert dice(mask > 0, piece) > 0.99
+
+
+def test_preprocessing_that_cannot_be_undone_is_refused():
+    model = predictor("polyp", 0.5)
+    model.preprocessing = Compose([model.preprocessing, SpatialPadd("image", (400, 400))])
+    with pytest.raises(DgsegError, match="cannot be undone"):
+        model.segment(np.zeros((20, 30), np.uint8))
+
+
+def test_a_network_that_gives_nan_gives_no_mask():
+    with pytest.raises(DgsegError, match="not finite"):
+        predictor("polyp", float("nan")).segment(np.zeros((20, 30), np.uint8))
+
+
+def test_an_empty_prostate_and_a_doubtful_header_are_for_review():
+    image, _ = volume("prostate_mri", 0)
+    assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), image.affine).status == "ok"
+    assert (
+        predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).reason == "No gland was found."
+    )
+    assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), np.eye(4)).status == "review"
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 9, 12), (1, 1, 4, 6, 5), (1, 1, 400, 700)])
+def test_mirror_averaging_is_the_mean_of_each_mirrored_softmax(shape):
+    torch.manual_seed(0)
+    dims = len(shape) - 2
+    network, image = (torch.nn.Conv2d, torch.nn.Conv3d)[dims - 2](1, 3, 3, padding=1), torch.randn(shape)
+    flips = [axes for count in range(dims + 1) for axes in itertools.combinations(range(2, dims + 2), count)]
+    expected = torch.stack([network(image.flip(axes)).softmax(1).flip(axes) for axes in flips]).mean(0)
+    assert torch.allclose(MirroredInferer(mirror_axes=range(dims))(image, network), expected, atol=1e-6)
+
+
+def test_each_slice_is_given_its_neighbours():
+    depths = torch.arange(4.0).view(1, 1, 4, 1, 1).expand(1, 1, 4, 2, 3)
+    stacks = SliceWiseInferer(lambda slices, network: slices, context_slices=3)(depths, None)
+    assert stacks[0, :, :, 0, 0].T.tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 3]]
