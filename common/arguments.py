@@ -14,9 +14,7 @@ def as_path(value: Any, setting: str) -> Path:
         raise DgsegError(f"No {setting} was given. Pass --{setting} FOLDER.")
     if not isinstance(value, str | Path):
         # 2024_01 arrives as 202401, so the name that was typed is lost.
-        raise DgsegError(
-            f"--{setting} was read as {value!r}, not as a path. Put ./ before the folder's name."
-        )
+        raise DgsegError(f"--{setting} was read as {value!r}, not as a path. Put ./ before the folder's name.")
     return Path(value).expanduser()
 
 

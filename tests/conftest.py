@@ -30,7 +30,7 @@ def trained(tmp_path_factory, phantoms):
 
     lessons = {
         "prostate_mri": {"max_steps": 100, "batch_size": 8, "patch_size": [96, 96]},
-        "covid19_ct": {"max_steps": 100, "patch_size": [16, 48, 48]},
+        "covid19_ct": {"max_steps": 200, "patch_size": [8, 64, 64]},
         "fundus_cup_disc": {"max_steps": 400, "batch_size": 16},
     }
     endoscopy = {"max_steps": 200, "batch_size": 8, "network_def#options": {"pairs": 16}}

@@ -45,7 +45,7 @@ def run(run_id, config_file, **settings):
 
 def quick_settings(bundle):
     """A few small steps from random weights. One window covers a prostate phantom's slice."""
-    patch = {"covid19_ct": [16, 48, 48], "prostate_mri": [160, 160]}.get(bundle, [64, 64])
+    patch = {"covid19_ct": [8, 64, 64], "prostate_mri": [160, 160]}.get(bundle, [64, 64])
     settings = {
         "max_steps": 4,
         "batch_size": 2,

@@ -12,9 +12,7 @@ def test_imports_point_only_up_the_layers():
     wrong = []
     for rank, layer in enumerate(LAYERS):
         for path in (ROOT / "common" / layer).rglob("*.py"):
-            imports = [
-                node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
-            ]
+            imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
             names = [f"{node.module}.{alias.name}".split(".") for node in imports for alias in node.names]
             wrong += [(path, name) for name in names if name[0] == "common" and name[1] in LAYERS[rank + 1 :]]
     assert wrong == []

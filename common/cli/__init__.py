@@ -34,11 +34,7 @@ def _check(arguments: argparse.Namespace) -> int:
 def _prepare(arguments: argparse.Namespace) -> int:
     from common.data.layouts import prepare
 
-    print(
-        prepare(
-            arguments.layout, arguments.source, arguments.data, cases=arguments.cases, seed=arguments.seed
-        )
-    )
+    print(prepare(arguments.layout, arguments.source, arguments.data, cases=arguments.cases, seed=arguments.seed))
     return 0
 
 
@@ -54,21 +50,11 @@ def _parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="segment files, folders or DICOM series")
     predict.set_defaults(command=_predict)
     predict.add_argument("bundle", metavar="BUNDLE", help="a trained bundle's folder")
-    predict.add_argument(
-        "inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth"
-    )
-    predict.add_argument(
-        "-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv"
-    )
-    predict.add_argument(
-        "--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG"
-    )
-    predict.add_argument(
-        "--no-previews", dest="previews", action="store_false", help="write no outline pictures"
-    )
-    predict.add_argument(
-        "--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)"
-    )
+    predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth")
+    predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv")
+    predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
+    predict.add_argument("--no-previews", dest="previews", action="store_false", help="write no outline pictures")
+    predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
     check = commands.add_parser("check", help="list everything that is wrong with a data set")
     check.set_defaults(command=_check)
@@ -86,9 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     prepare = commands.add_parser("prepare", help="lay out a public data set, or generate a synthetic one")
     prepare.set_defaults(command=_prepare)
     prepare.add_argument("layout", metavar="LAYOUT", help="such as saml-prostate or phantom-prostate")
-    prepare.add_argument(
-        "source", metavar="SOURCE", type=Path, nargs="?", help="the download; phantoms have none"
-    )
+    prepare.add_argument("source", metavar="SOURCE", type=Path, nargs="?", help="the download; phantoms have none")
     prepare.add_argument("data", metavar="DATA", type=Path, help="the new data set's folder")
     prepare.add_argument("--cases", type=int, help="phantom cases a site")
     prepare.add_argument("--seed", type=int, default=0, help="the phantoms' seed")

@@ -14,7 +14,5 @@ def check(bundle: Path, data: Path, output: Path) -> int:
             print(f"{level}: {message}")
     print(format_sites(survey))
     write_overview(survey, output)
-    print(
-        f"{len(survey.errors)} errors, {len(survey.warnings)} warnings. Tables and contact sheets are in {output}."
-    )
+    print(f"{len(survey.errors)} errors, {len(survey.warnings)} warnings. Tables and contact sheets are in {output}.")
     return 1 if survey.errors else 0

@@ -54,9 +54,7 @@ class CaseCache:
         return len(self.data)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {key: self._fetch(value) for key, value in self._cases[index].items()} | {
-            "site": self.site_of[index]
-        }
+        return {key: self._fetch(value) for key, value in self._cases[index].items()} | {"site": self.site_of[index]}
 
     @cached_property
     def _spill_file(self) -> IO[bytes]:

@@ -82,9 +82,7 @@ def _site_folders(dataset_dir: Path, problems: list[str]) -> dict[str, Path]:
     sites = {path.name: path for path in folders if (path / "images").is_dir() or (path / "labels").is_dir()}
     if (dataset_dir / "images").is_dir():
         if sites:
-            problems.append(
-                f"{dataset_dir} has both its own images/ and the sites {', '.join(sites)}. {_LAYOUT}"
-            )
+            problems.append(f"{dataset_dir} has both its own images/ and the sites {', '.join(sites)}. {_LAYOUT}")
         return {dataset_dir.resolve().name: dataset_dir}
     # A site whose folders are misnamed must not drop out unnoticed; a run kept beside the sites may.
     problems += [
@@ -131,9 +129,7 @@ def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> Non
         entry = row["patient"], row.get("split", "").lower().replace("validation", "val")
         where = f"{table} lists case {row['case']!r} of site {row['site']!r}"
         if key not in by_key:
-            problems.append(
-                f"{where}, which names no single case of the data set. Correct or remove the row."
-            )
+            problems.append(f"{where}, which names no single case of the data set. Correct or remove the row.")
         elif entry[1] not in OFFICIAL_SPLITS:
             problems.append(f"{where} with the split {row['split']!r}. Use train, val, test or nothing.")
         elif listed.setdefault(key, entry) != entry:

@@ -59,13 +59,10 @@ class PatchSampler:
             indices = [random.choice(self._cases_by_site[site]) for site in sites]
         else:
             indices = list(random.integers(len(self.dataset), size=self.batch_size))
-        forced = random.permutation(self.batch_size) < math.floor(
-            self.foreground_share * self.batch_size + 0.5
-        )
+        forced = random.permutation(self.batch_size) < math.floor(self.foreground_share * self.batch_size + 0.5)
         margin = self.margin * with_margin
         patches = [
-            self._patch(index, on_label, margin, random)
-            for index, on_label in zip(indices, forced, strict=True)
+            self._patch(index, on_label, margin, random) for index, on_label in zip(indices, forced, strict=True)
         ]
         images, labels = zip(*patches, strict=True)
         return {"image": np.stack(images), "label": np.stack(labels), "site": self.dataset.site_of[indices]}
@@ -83,14 +80,8 @@ class PatchSampler:
         # Negative where the image is smaller than the patch, which then holds all of it.
         slack = np.array(image.shape[1:]) - self.patch_size
         low, high = np.minimum(slack, 0), np.maximum(slack, 0)
-        corner = (
-            random.integers(low, high + 1)
-            if point is None
-            else np.clip(point - self.patch_size // 2, low, high)
-        )
-        crops = [
-            np.zeros((len(array), *(self.patch_size + 2 * margin)), array.dtype) for array in (image, label)
-        ]
+        corner = random.integers(low, high + 1) if point is None else np.clip(point - self.patch_size // 2, low, high)
+        crops = [np.zeros((len(array), *(self.patch_size + 2 * margin)), array.dtype) for array in (image, label)]
         for crop, array in zip(crops, (image, label), strict=True):
             _paste_crop(crop, array, corner - margin)
         return crops[0], crops[1]

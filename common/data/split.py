@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from common.arguments import as_count, as_sites
+from common.arguments import as_count, as_path, as_sites
 from common.data.cases import Case, site_names, test_cases
 from common.data.survey import Survey
 from common.errors import DgsegError
@@ -53,12 +53,13 @@ class Split:
             for role in ("train", "val", "test")
         )
         self.unseen = [case for site in self.held_out for case in test_cases(cases, site)]
-        if not self.train:
+        if cases and not self.train:
             raise DgsegError(f"No case of {survey.folder} is left to train on. Hold out fewer sites.")
-        if not any(survey.findings[case["image"]].foreground_share for case in self.train):
-            raise DgsegError(
-                f"Every training label in {survey.folder} is empty, so there is nothing to learn."
-            )
+        if cases and not any(survey.findings[case["image"]].foreground_share for case in self.train):
+            raise DgsegError(f"Every training label in {survey.folder} is empty, so there is nothing to learn.")
+
+    def require_data(self) -> None:
+        as_path(self.survey.dataset_dir, "dataset_dir")
 
     def roles(self) -> Iterator[tuple[str, Case]]:
         for role in ("train", "validation", "source_test", "unseen"):
@@ -68,9 +69,7 @@ class Split:
     def _set_aside(self, patients: set[str], role: str, fraction: float, roles: dict[str, str]) -> None:
         if not fraction or any(roles.get(patient) == role for patient in patients):
             return
-        free = sorted(
-            patients - roles.keys(), key=lambda name: hashlib.sha256(f"{self.seed}/{name}".encode()).digest()
-        )
+        free = sorted(patients - roles.keys(), key=lambda name: hashlib.sha256(f"{self.seed}/{name}".encode()).digest())
         if len(free) >= _FEWEST_PATIENTS_TO_SPARE_ONE:
             count = min(max(round(fraction * len(patients)), 1), len(free) - 1)
             roles.update(dict.fromkeys(free[:count], role))

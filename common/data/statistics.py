@@ -8,12 +8,14 @@ from common.data.split import Split
 
 def median_spacing(split: Split) -> list[float]:
     """The median spacing of the training cases, along the working axes."""
+    split.require_data()
     spacings = np.array([split.survey.findings[case["image"]].spacing for case in split.train])
     return np.median(spacings, axis=0).round(4).tolist()
 
 
 def ct_window(split: Split) -> dict[str, float]:
     """The 0.5 and 99.5 percentiles, mean and deviation of the training cases' foreground."""
+    split.require_data()
     task, samples = split.survey.task, []
     for case in split.train:
         scan = task.read_scan(case["image"])

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,15 @@ def _groups(cases: Iterable[Case], key: Callable[[Case], str]) -> list[list[Case
 
 
 class Survey:
-    """A data set's cases, with its errors, which stop training, and its warnings, which do not."""
+    """A data set's cases, with its errors, which stop training, and its warnings, which do not.
+
+    With no ``dataset_dir`` it is empty, since MONAI builds a bundle's components just to check them.
+    """
 
     def __init__(self, dataset_dir: Any, task: Task) -> None:
-        self.folder = as_path(dataset_dir, "dataset_dir")
+        self.dataset_dir = dataset_dir
         self.task = task
-        self.cases, self.errors = find_cases(self.folder)
+        self.cases, self.errors = ([], []) if dataset_dir is None else find_cases(self.folder)
         self.warnings: list[str] = []
         self.findings: dict[str, Findings] = {}
         with ThreadPoolExecutor(READERS) as pool:
@@ -67,9 +71,14 @@ class Survey:
         self._find_repeated_images()
         self._find_straddling_patients()
 
+    @property
+    def folder(self) -> Path:
+        return as_path(self.dataset_dir, "dataset_dir")
+
     def usable_cases(self) -> list[Case]:
         """The cases, or one error that lists all that is wrong with them."""
-        refuse(self.errors, self.folder)
+        if self.errors:
+            refuse(self.errors, self.folder)
         return self.cases
 
     def _inspect(self, case: Case) -> tuple[Findings | None, list[str], list[str]]:

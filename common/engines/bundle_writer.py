@@ -52,18 +52,14 @@ class BundleWriter:
         training: what ``metadata.json`` records of the run.
     """
 
-    def __init__(
-        self, network: Method, bundle_root: str, folder: str | Path, training: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, network: Method, bundle_root: str, folder: str | Path, training: Mapping[str, Any]) -> None:
         self.network = network
         self.source = Path(bundle_root)
         self.folder = Path(folder)
         parser = current_invocation().parser
         # Now and not after training, so that a config that cannot be stored costs no hours.
         self.configs = self._configs(parser)
-        self.configs["metadata.json"] = self._metadata(
-            parser.get("_meta_"), training, literal(parser, "patch_size")
-        )
+        self.configs["metadata.json"] = self._metadata(parser.get("_meta_"), training, literal(parser, "patch_size"))
 
     def run(self) -> None:
         if not self.folder.exists():
@@ -80,15 +76,12 @@ class BundleWriter:
     def _write(self, folder: Path) -> None:
         # Kernels are nearly all of the size. Norm statistics stay exact, as they may not fit float16.
         weights = {
-            name: (tensor.half() if tensor.is_floating_point() and tensor.dim() > 1 else tensor)
-            .cpu()
-            .contiguous()
+            name: (tensor.half() if tensor.is_floating_point() and tensor.dim() > 1 else tensor).cpu().contiguous()
             for name, tensor in self.network.state_dict().items()
         }
         save_tensors(weights, folder / "models" / "model.pt")
         files = {
-            f"configs/{name}": (json.dumps(config, indent=4) + "\n").encode()
-            for name, config in self.configs.items()
+            f"configs/{name}": (json.dumps(config, indent=4) + "\n").encode() for name, config in self.configs.items()
         }
         files["docs/README.md"] = self._model_card().encode()
         for name in ("LICENSE", "configs/logging.conf", "configs/paper.json", "docs/data_license.txt"):
@@ -103,9 +96,7 @@ class BundleWriter:
         model["network_def"] = literal(parser, "network")
         del model["network_def"]["encoder_weights"]
         defaults = ConfigParser(read_config(self.source, "train.json"))
-        train = ConfigParser(
-            {key: copy.deepcopy(value) for key, value in parser.get().items() if key != "_meta_"}
-        )
+        train = ConfigParser({key: copy.deepcopy(value) for key, value in parser.get().items() if key != "_meta_"})
         for name in _PRIVATE_IDS:
             if name in defaults:
                 train[name] = defaults[name]
@@ -145,7 +136,7 @@ class BundleWriter:
 
 
 def literal(parser: ConfigParser, name: str) -> Any:
-    """The config at ``name``, with references to settings replaced by their targets, and expressions by their values."""
+    """The config at ``name``, with each setting and expression in it replaced by its value."""
     node = parser[name]
     if isinstance(node, dict):
         return {key: literal(parser, f"{name}#{key}") for key in node}

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from ignite.engine import Events
-from torch import Tensor
 
 from common.engines.trainer import Trainer
 from common.errors import DgsegError
@@ -44,9 +43,7 @@ class Checkpoints:
         seconds: the time between checkpoints; longer only where writing would take over 5% of the run.
     """
 
-    def __init__(
-        self, path: str | Path, validator: Any = None, keep: str = "best", seconds: float = 30
-    ) -> None:
+    def __init__(self, path: str | Path, validator: Any = None, keep: str = "best", seconds: float = 30) -> None:
         if keep not in ("best", "last"):
             raise DgsegError(f"keep is {keep!r}. Use 'best' or 'last'.")
         self.path = Path(path)
@@ -74,11 +71,7 @@ class Checkpoints:
     def _after_step(self) -> None:
         step = self.trainer.state.iteration
         # At an epoch's end, a checkpoint waits for validation, which a resumed run would otherwise skip.
-        if (
-            step % self.trainer.state.epoch_length
-            and step < self.trainer.max_steps
-            and time.monotonic() >= self._due
-        ):
+        if step % self.trainer.state.epoch_length and step < self.trainer.max_steps and time.monotonic() >= self._due:
             self._save()
 
     def _after_epoch(self) -> None:
@@ -86,12 +79,10 @@ class Checkpoints:
         dice = self.validator.state.metrics.get("validation_dice") if self.validator else None
         # Weights from before the last phase are not yet the method's.
         last_phase = max(network.phases().values(), default=0) * self.trainer.max_steps
-        if self.keep == "best" and dice is not None and state.iteration > last_phase:
-            if dice >= self.best.get("dice", 0):
-                weights: dict[str, Tensor] = {
-                    key: value.cpu().clone() for key, value in network.state_dict().items()
-                }
-                self.best = {"dice": dice, "step": state.iteration, "network": weights}
+        eligible = self.keep == "best" and state.iteration > last_phase
+        if eligible and dice is not None and dice >= self.best.get("dice", 0):
+            weights = {key: value.cpu().clone() for key, value in network.state_dict().items()}
+            self.best = {"dice": dice, "step": state.iteration, "network": weights}
         if state.iteration == self.trainer.max_steps or time.monotonic() >= self._due:
             self._save()
 
@@ -104,7 +95,5 @@ class Checkpoints:
 
     def _take_chosen_weights(self) -> None:
         if self.best:
-            logger.info(
-                f"Keeping the weights of step {self.best['step']}: validation Dice {self.best['dice']:.3f}."
-            )
+            logger.info(f"Keeping the weights of step {self.best['step']}: validation Dice {self.best['dice']:.3f}.")
             self.trainer.network.load_state_dict(self.best["network"])

@@ -48,9 +48,7 @@ class _Overview:
 
         def mean(sigma: float) -> np.ndarray:
             weights = ndimage.gaussian_filter(inside, sigma, mode="constant")
-            return ndimage.gaussian_filter(self.brightness * inside, sigma, mode="constant") / (
-                weights + 1e-6
-            )
+            return ndimage.gaussian_filter(self.brightness * inside, sigma, mode="constant") / (weights + 1e-6)
 
         diameters = [share * width for share in _DISC_SHARES]
         contrast = np.stack([(mean(diameter / 4) - mean(diameter / 2)) * inside for diameter in diameters])
@@ -112,27 +110,21 @@ class DiscInferer(Inferer):
         sightings = as_crop + self._follow(overview.bright_spots(), picture, network, overview)
         return max(sightings, key=lambda sighting: sighting.confidence, default=None)
 
-    def _follow(
-        self, guesses: list[Circle], picture: Tensor, network: Network, overview: _Overview
-    ) -> list[_Sighting]:
-        settled = []
+    def _follow(self, guesses: list[Circle], picture: Tensor, network: Network, overview: _Overview) -> list[_Sighting]:
+        settled: list[_Sighting] = []
         for _ in range(_LOOKS):
             if not guesses:
                 break
             squares = [Square.around(guess, self.share) for guess in guesses]
-            backgrounds = network(
-                torch.stack([square.cut(picture, self.size) for square in squares])
-            ).softmax(dim=1)[:, 0]
-            moved = []
+            backgrounds = network(torch.stack([square.cut(picture, self.size) for square in squares])).softmax(dim=1)[
+                :, 0
+            ]
+            moved: list[_Sighting] = []
             for guess, square, background in zip(guesses, squares, backgrounds.cpu(), strict=True):
                 if seen := self._sight(1 - background, square):
                     (settled if _agree(seen.circle, guess) else moved).append(seen)
             guesses = [seen.circle for seen in moved if overview.lies_in_retina(seen.circle)]
-        return [
-            seen
-            for seen in settled
-            if seen.confidence >= self.confidence and overview.lies_in_retina(seen.circle)
-        ]
+        return [seen for seen in settled if seen.confidence >= self.confidence and overview.lies_in_retina(seen.circle)]
 
     def _sight(self, disc_probability: Tensor, square: Square) -> _Sighting | None:
         disc = torch.from_numpy(largest_component((disc_probability > 0.5).numpy()))

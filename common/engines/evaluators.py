@@ -66,13 +66,9 @@ def _score(
     names = {"site": case.get("site", ""), "case": case.get("case") or io.case_name(case["image"])}
     if previews:
         reference = io.regrid(label, scan.shape, scan.affine).classes
-        io.write_preview(
-            previews / names["site"] / f"{names['case']}.png", classes, scan, task.structures, reference
-        )
+        io.write_preview(previews / names["site"] / f"{names['case']}.png", classes, scan, task.structures, reference)
     on_label_grid = io.regrid(io.Mask(classes, scan.affine), label.classes.shape, label.affine).classes
-    rows = score_case(
-        on_label_grid, label.classes, structures=task.structures, affine=label.affine, **options
-    )
+    rows = score_case(on_label_grid, label.classes, structures=task.structures, affine=label.affine, **options)
     return [names | row for row in rows]
 
 
@@ -111,19 +107,14 @@ class Evaluator(CaseEngine):
         super().__init__(predictor, cases, val_handlers, "Scoring")
         self.folder = as_path(output_dir, "output_dir")
         if not replace and (self.folder / "cases.csv").exists():
-            raise DgsegError(
-                f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it."
-            )
+            raise DgsegError(f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it.")
         self.training = training
         self.options = {"one_way_asd": one_way_asd, "gland_slices": gland_slices}
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
         model = {"method": self.training["method"], "seed": self.training["seed"]}
         unseen = {"site_unseen": case["site"] not in self.training["sites"]}
-        return [
-            model | row | unseen
-            for row in _score(self.predictor, case, self.folder / "previews", **self.options)
-        ]
+        return [model | row | unseen for row in _score(self.predictor, case, self.folder / "previews", **self.options)]
 
     def conclude(self) -> None:
         summary = summarise(self.rows)
@@ -131,6 +122,4 @@ class Evaluator(CaseEngine):
         io.write_table(self.folder / "cases.csv", list(self.rows[0]), self.rows)
         logger.info(f"\n{format_summary(summary)}\nEvery case's scores are in {self.folder / 'cases.csv'}.")
         if sources := sorted({row["site"] for row in self.rows if not row["site_unseen"]}):
-            logger.info(
-                f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}."
-            )
+            logger.info(f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}.")

@@ -73,6 +73,4 @@ class SliceWiseInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Network, *args: Any, **kwargs: Any) -> Tensor:
         depth = inputs.shape[2]
         neighbours = torch.from_numpy(adjacent_slices(np.arange(depth), depth, self.context_slices))
-        return torch.stack(
-            [self.inferer(volume[0, neighbours], network).transpose(0, 1) for volume in inputs]
-        )
+        return torch.stack([self.inferer(volume[0, neighbours], network).transpose(0, 1) for volume in inputs])

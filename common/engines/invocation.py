@@ -77,17 +77,13 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     if asked not in (run_id, "run") and not added_by_user:
         raise DgsegError(f"{config} has no run id {asked!r}. Use `python -m monai.bundle run {run_id} ...`.")
     known = dict(_settings(original))
-    referenced = {
-        name.replace("::", "#") for name in re.findall(r"@([\w#:]+)", json.dumps(actual, default=str))
-    }
+    referenced = {name.replace("::", "#") for name in re.findall(r"@([\w#:]+)", json.dumps(actual, default=str))}
     for name, value in _settings(actual):
         is_read = name in known or any(f"{reference}#".startswith(f"{name}#") for reference in referenced)
         if not is_read and not name.startswith("_") and name not in _READ_BY_MONAI and not _is_program(value):
             close = difflib.get_close_matches(name, list(known), n=1)
             plain = [
-                key
-                for key, default in known.items()
-                if not isinstance(default, dict) and not _is_program(default)
+                key for key, default in known.items() if not isinstance(default, dict) and not _is_program(default)
             ]
             advice = f"Did you mean {close[0]!r}?" if close else f"Its settings include: {', '.join(plain)}."
             raise DgsegError(f"{config} has no setting {name!r}. {advice}")
@@ -123,9 +119,7 @@ def _is_program(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("$")
 
 
-def _show_user_errors_plainly(
-    kind: type[BaseException], error: BaseException, trace: TracebackType | None
-) -> None:
+def _show_user_errors_plainly(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     if cause := user_error(error):
         print(f"dgseg: {cause}", file=sys.stderr)
     else:

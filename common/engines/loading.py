@@ -17,8 +17,8 @@ from common.errors import DgsegError, unwrapped
 FORMAT = 1
 
 
-def load_weights(network: nn.Module, bundle_root: str | Path) -> nn.Module:
-    """``network`` with every tensor of the bundle's ``models/model.pt``, or an error: never a partial load."""
+def load_weights(network: nn.Module, bundle_root: str | Path) -> None:
+    """Give ``network`` every tensor of the bundle's ``models/model.pt``, or raise: never a partial load."""
     made_with = read_config(bundle_root, "metadata.json").get("dgseg", {})
     if made_with.get("format", FORMAT) > FORMAT:
         raise DgsegError(
@@ -35,22 +35,18 @@ def load_weights(network: nn.Module, bundle_root: str | Path) -> nn.Module:
     stored = load_tensors(path)
     shapes = _shapes(stored) if isinstance(stored, Mapping) else {}
     wanted = _shapes(network.state_dict())
-    if wrong := sorted(
-        name for name in shapes.keys() | wanted.keys() if shapes.get(name) != wanted.get(name)
-    ):
+    if wrong := sorted(name for name in shapes.keys() | wanted.keys() if shapes.get(name) != wanted.get(name)):
         raise DgsegError(
             f"{path} does not fit the bundle's network_def: {len(wrong)} tensors differ, such as {wrong[0]} "
             f"({shapes.get(wrong[0], 'absent')} in the file, {wanted.get(wrong[0], 'absent')} in the network). "
             "Use the model.pt that was written with these configs."
         )
     network.load_state_dict(stored)
-    return network
 
 
 def _shapes(state: Mapping[Any, Any]) -> dict[str, Any]:
     return {
-        str(name): tuple(value.shape) if isinstance(value, Tensor) else "no tensor"
-        for name, value in state.items()
+        str(name): tuple(value.shape) if isinstance(value, Tensor) else "no tensor" for name, value in state.items()
     }
 
 
@@ -65,6 +61,7 @@ def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser
 def load_bundle(bundle: str | Path, device: str = "auto", precision: str = "auto") -> Predictor:
     """The predictor of a trained bundle. A bundle's configs are code, so open only those that you trust."""
     with unwrapped():
-        return open_config(bundle, "inference.json", device=device, precision=precision).get_parsed_content(
-            "predictor"
-        )
+        config = open_config(bundle, "inference.json", device=device, precision=precision)
+        predictor = config.get_parsed_content("predictor")
+    predictor.require_weights()
+    return predictor

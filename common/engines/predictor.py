@@ -49,6 +49,7 @@ class Predictor:
 
     Args:
         name: the bundle's name and version, which a DICOM SEG records.
+        load_weights: gives the network its weights, before its first use.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Predictor:
         measurements: Sequence[Any] = (),
         hardware: Hardware | None = None,
         name: Sequence[str] = ("dgseg", "0"),
+        load_weights: Callable[[nn.Module], Any] | None = None,
     ) -> None:
         self.network = network
         self.task = task
@@ -70,7 +72,13 @@ class Predictor:
         self.measurements = measurements
         self.hardware = hardware or Hardware()
         self.name = name
+        self._load_weights = load_weights
         self.hardware.place(network)
+
+    def require_weights(self) -> None:
+        if self._load_weights:
+            self._load_weights(self.network)
+            self._load_weights = None
 
     def segment(
         self, image: str | PathLike[str] | np.ndarray | io.Scan, affine: np.ndarray | None = None
@@ -93,28 +101,21 @@ class Predictor:
         if scan.pixels.min() == scan.pixels.max():
             doubts.insert(0, "The image is blank.")
         mask = io.Mask(classes, scan.affine)
-        figures = {
-            column: value for measure in self.measurements for column, value in measure(mask, scan).items()
-        }
+        figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}
         return Prediction(classes, scan, tuple(doubts), figures)
 
     def classify(self, scan: io.Scan) -> np.ndarray:
         """The class of each voxel of ``scan``."""
+        self.require_weights()
         if scan.is_clip:
-            return np.stack(
-                [self.classify(replace(scan, pixels=frame)) for frame in scan.pixels.swapaxes(0, 1)]
-            )
+            return np.stack([self.classify(replace(scan, pixels=frame)) for frame in scan.pixels.swapaxes(0, 1)])
         with unwrapped(), eval_mode(self.network):
             data = self.preprocessing({"image": scan})
             image = convert_to_tensor(data.pop("image"), device=self.hardware.device, track_meta=False)
             with self.hardware.autocast():
-                probabilities = self.inferer(
-                    image[None], lambda batch: self.network(self.hardware.lay_out(batch))
-                )[0]
+                probabilities = self.inferer(image[None], lambda batch: self.network(self.hardware.lay_out(batch)))[0]
             if not probabilities.sum().isfinite():
-                raise DgsegError(
-                    f"The network's output for {scan.name} is not finite. Check the bundle's weights."
-                )
+                raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
             return self.postprocessing(data | {"pred": probabilities})["pred"]
 
     def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:

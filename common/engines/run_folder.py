@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -28,24 +29,25 @@ class RunFolder:
     """Refuses a folder that holds another run's work. Nothing is written before ``complete``."""
 
     def __init__(self, output_dir: Any, split: Split) -> None:
-        self.path = as_path(output_dir, "output_dir")
+        self._output_dir = output_dir
+        # MONAI builds a bundle's components, with no folders given, just to check them.
+        self.path = Path() if output_dir is None else as_path(output_dir, "output_dir")
         self.split = split
         config = current_invocation().parser.get()
-        settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {
-            "holdout": split.held_out
-        }
+        settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {"holdout": split.held_out}
         self._record = {
             "settings": json.loads(json.dumps(settings, default=str)),
             "data": self._data_digest(),
         }
-        self._is_finished()
+        if output_dir is not None:
+            self._is_finished()
 
     def complete(self, stages: Sequence[Any]) -> None:
         """Call ``run`` on each stage, unless the run is already finished."""
+        self.split.require_data()
+        as_path(self._output_dir, "output_dir")
         if self._is_finished():
-            logger.info(
-                f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}."
-            )
+            logger.info(f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}.")
             return
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
@@ -53,9 +55,7 @@ class RunFolder:
         except Timeout:
             raise DgsegError(f"Another process is training in {self.path}. Stop it or wait for it.") from None
         except OSError as error:
-            raise DgsegError(
-                f"{self.path} cannot be written ({error}). Choose another --output_dir."
-            ) from error
+            raise DgsegError(f"{self.path} cannot be written ({error}). Choose another --output_dir.") from error
         log = logging.FileHandler(self.path / "train.log", encoding="utf-8")
         log.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger("common").addHandler(log)

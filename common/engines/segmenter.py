@@ -21,6 +21,8 @@ _COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
 
 def list_inputs(sources: Any, kind: str, output_dir: Any) -> list[Path]:
     """Every image at or under ``sources``, once each, leaving out what was written to ``output_dir``."""
+    if sources is None or output_dir is None:
+        return []
     output = as_path(output_dir, "output_dir").resolve()
     found: list[Path] = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -28,11 +30,7 @@ def list_inputs(sources: Any, kind: str, output_dir: Any) -> list[Path]:
         if not path.is_dir():
             found.append(path)  # One that does not exist fails in its own row.
             continue
-        ours = [
-            output / name
-            for name in ("masks", "previews")
-            if not path.resolve().is_relative_to(output / name)
-        ]
+        ours = [output / name for name in ("masks", "previews") if not path.resolve().is_relative_to(output / name)]
         inside = [
             item
             for item in io.find_inputs(path, kind)
@@ -67,24 +65,24 @@ class Segmenter(CaseEngine):
         val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
-        self.folder = as_path(output_dir, "output_dir")
+        self.output_dir = output_dir
         self.nifti = nifti
         self.previews = previews
         self._bundle = " ".join(predictor.name)
         self._inputs = {path.resolve() for path in inputs}
         self._names = _distinct_names(inputs)
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self.predictor.require_weights()
+        self.folder = as_path(self.output_dir, "output_dir")
+        if not self._inputs:
+            raise DgsegError("There is nothing to segment. Pass --dataset_dir with a file or a folder.")
         self._table = self.folder / "results.csv"
         try:
             earlier = io.read_table(self._table, _COLUMNS) if self._table.exists() else []
         except DgsegError as error:
-            raise DgsegError(
-                f"{self._table} is not a table of dgseg's. Choose another output folder."
-            ) from error
-        self._results: dict[tuple[str, str], dict[str, Any]] = {
-            (row["input"], row["bundle"]): row for row in earlier
-        }
-
-    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+            raise DgsegError(f"{self._table} is not a table of dgseg's. Choose another output folder.") from error
+        self._results: dict[tuple[str, str], dict[str, Any]] = {(row["input"], row["bundle"]): row for row in earlier}
         try:
             super().run(global_epoch)
         finally:
@@ -101,9 +99,7 @@ class Segmenter(CaseEngine):
         try:
             row |= self._segment(case, self._results.get(key, {}))
         except Exception as error:
-            reason = (
-                str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
-            )
+            reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
             row |= {"status": "failed", "reason": reason}
         if row["status"] != "ok":
             logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
@@ -112,9 +108,7 @@ class Segmenter(CaseEngine):
 
     def conclude(self) -> None:
         counts = Counter(row["status"] for row in self.rows)
-        logger.info(
-            f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}"
-        )
+        logger.info(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}")
 
     def _segment(self, path: Path, earlier: dict[str, Any]) -> dict[str, Any]:
         prediction = self.predictor.segment(path)
@@ -122,9 +116,7 @@ class Segmenter(CaseEngine):
         mask, preview = self._free_paths(self._names[path], suffix, earlier)
         self.predictor.save(prediction, self.folder / mask, self.nifti)
         if self.previews:
-            io.write_preview(
-                self.folder / preview, prediction.mask, prediction.scan, self.predictor.task.structures
-            )
+            io.write_preview(self.folder / preview, prediction.mask, prediction.scan, self.predictor.task.structures)
         written = {"output": mask, "preview": preview if self.previews else None}
         return written | {"status": prediction.status, "reason": prediction.reason} | prediction.measurements
 
@@ -144,8 +136,12 @@ def _distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
     groups: dict[str, list[Path]] = {}
     for path in paths:
         groups.setdefault(io.case_name(path).casefold(), []).append(path)
-    names = {}
+    names: dict[Path, str] = {}
     for group in groups.values():
         shared = len(Path(os.path.commonpath([path.parent for path in group])).parts)
-        names |= {path: "_".join([*path.parent.parts[shared:], io.case_name(path)])[-200:] for path in group}
+        in_folder = Counter(path.parent for path in group)
+        for path in group:
+            # frame.png and Frame.jpg of one folder differ only in their extensions.
+            name = path.name.replace(".", "_") if in_folder[path.parent] > 1 else io.case_name(path)
+            names[path] = "_".join([*path.parent.parts[shared:], name])[-200:]
     return names

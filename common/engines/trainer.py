@@ -61,9 +61,7 @@ class Trainer(engines.Trainer):
         train_handlers: Sequence[Any] = (),
     ) -> None:
         if sampler.batch_size < network.backbone.smallest_batch:
-            raise DgsegError(
-                f"This backbone needs a batch_size of {network.backbone.smallest_batch} or more."
-            )
+            raise DgsegError(f"This backbone needs a batch_size of {network.backbone.smallest_batch} or more.")
         self.network = network
         self.sampler = sampler
         self.augmentation = augmentation
@@ -77,9 +75,7 @@ class Trainer(engines.Trainer):
         self.optimizers = network.create_optimizers(
             lambda parameters: self._create_optimizer(optimizer, parameters, encoder_rate)
         )
-        self.gradient_scaler = torch.GradScaler(
-            self.hardware.device.type, enabled=self.hardware.dtype == torch.float16
-        )
+        self.gradient_scaler = torch.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
         epoch_length = math.ceil(self.max_steps / as_count(max_epochs, "max_epochs"))
         super().__init__(
             device=self.hardware.device,
@@ -101,7 +97,12 @@ class Trainer(engines.Trainer):
         )
         if notice := self.network.notice():
             logger.info(notice)
-        super().run()
+        if self.state.iteration < self.max_steps:
+            super().run()
+        else:
+            # Ignite would start a finished run again from its first step.
+            self.fire_event(Events.STARTED)
+            self.fire_event(Events.COMPLETED)
 
     @property
     def in_colour(self) -> bool:
@@ -150,9 +151,7 @@ class Trainer(engines.Trainer):
         if snapshot["gradient_scaler"]:
             self.gradient_scaler.load_state_dict(snapshot["gradient_scaler"])
         self.state.iteration = step = snapshot["step"]
-        self.state.epoch = (
-            self.state.max_epochs if step == self.max_steps else step // self.state.epoch_length
-        )
+        self.state.epoch = step // self.state.epoch_length
 
     def _create_optimizer(
         self,
@@ -176,8 +175,7 @@ class Trainer(engines.Trainer):
 
     def _to_device(self, arrays: dict[str, np.ndarray]) -> Batch:
         batch = {
-            key: torch.from_numpy(array).to(self.hardware.device, non_blocking=True)
-            for key, array in arrays.items()
+            key: torch.from_numpy(array).to(self.hardware.device, non_blocking=True) for key, array in arrays.items()
         }
         return batch | {"image": batch["image"].float()}
 

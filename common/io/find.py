@@ -52,9 +52,7 @@ def find_inputs(path: PathLike, kind: str) -> list[Path]:
         studies = _studies(path, found)
         # Pictures inside a study's folder are its viewer's thumbnails.
         inputs = studies + [
-            file
-            for file in inputs
-            if not has_suffix(file, PICTURE_SUFFIXES) or set(studies).isdisjoint(file.parents)
+            file for file in inputs if not has_suffix(file, PICTURE_SUFFIXES) or set(studies).isdisjoint(file.parents)
         ]
     return sorted(inputs)
 

@@ -87,7 +87,5 @@ def regrid(mask: Mask, shape: Sequence[int], affine: np.ndarray | None) -> Mask:
 
     matrix = np.linalg.solve(turned, affine)
     matrix[:3, 3] += 1e-4  # so that rounding noise does not decide ties between two neighbours
-    moved = ndimage.affine_transform(
-        classes, matrix, output_shape=tuple(shape), order=0, mode="grid-constant"
-    )
+    moved = ndimage.affine_transform(classes, matrix, output_shape=tuple(shape), order=0, mode="grid-constant")
     return Mask(moved, affine)

@@ -137,9 +137,7 @@ def _grey_levels(picture: Image.Image, header: PictureHeader, path: Path) -> np.
     # Labelling tools store class numbers under a palette whose first colour is black.
     if picture.mode == "P" and not any((picture.getpalette() or [])[:3]):
         return np.asarray(picture)
-    raise DgsegError(
-        f"{path} is in colour, which does not say what class a pixel is. Save it as grey levels."
-    )
+    raise DgsegError(f"{path} is in colour, which does not say what class a pixel is. Save it as grey levels.")
 
 
 def _snapped(stored: np.ndarray, values: Mapping[int, int], path: Path) -> np.ndarray:

@@ -92,9 +92,7 @@ def to_bytes(array: np.ndarray, name: object) -> tuple[np.ndarray, tuple[str, ..
     whites = (255, 1023, 4095, 65535) if array.dtype.kind in "ui" else (1, 255)
     low, high = float(array.min()), float(array.max())
     if not (low >= 0 and high <= whites[-1]):
-        raise DgsegError(
-            f"{name} has values from {low:g} to {high:g}. Give 8-bit or 16-bit pixels, or 0 to 1."
-        )
+        raise DgsegError(f"{name} has values from {low:g} to {high:g}. Give 8-bit or 16-bit pixels, or 0 to 1.")
     white = next(white for white in whites if high <= white)
     scaled = np.rint(array * np.float32(255 / white)).astype(np.uint8)
     return scaled, (f"Its values were scaled to 8 bits, with {white} as white.",)

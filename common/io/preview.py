@@ -14,8 +14,8 @@ from common.io.grid import reorient
 from common.io.scan import Scan
 from common.io.write import check_on_grid
 
-COLOURS = ((0, 255, 255), (255, 255, 0), (255, 0, 255), (255, 128, 0))
-REFERENCE_COLOUR = (0, 255, 0)
+COLOURS = ((255, 255, 0), (0, 255, 255), (255, 0, 255), (255, 128, 0))
+REFERENCE_COLOUR = (0, 110, 255)
 
 
 def write_preview(
@@ -42,7 +42,7 @@ def render_preview(
     """Outlines on a picture, or on a row of frames or of axial slices seen from the feet.
 
     Args:
-        reference: a label on the same grid, outlined in green.
+        reference: a label on the same grid, outlined in blue.
         size: the longer side of each panel, in pixels.
         slices: the most panels, spread over the slices or frames that hold something.
     """
@@ -71,9 +71,7 @@ def _as_stacks(scan: Scan, masks: list[np.ndarray]) -> tuple[np.ndarray, list[np
         stack = (-1, *scan.shape[-2:])
         pixels = np.moveaxis(scan.pixels.reshape(3, *stack), 0, -1)
         return pixels, [mask.reshape(stack) for mask in masks], (stack[2], stack[1])
-    turn = orientations.ornt_transform(
-        orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL")
-    )
+    turn = orientations.ornt_transform(orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL"))
     pixels, affine = reorient(scan.pixels[0], scan.affine, turn)
     _, height, width = voxel_sizes(affine) * pixels.shape
     return pixels, [reorient(mask, scan.affine, turn)[0] for mask in masks], (width, height)

@@ -86,9 +86,7 @@ def _checked_volume(scan: Scan, kind: str) -> Scan:
         count = finite.size - np.count_nonzero(finite)
         notes += (f"{count} NaN or infinite voxels were set to the lowest value, {low:g}.",)
     if np.array_equal(np.abs(np.asarray(scan.affine)), np.eye(4)):
-        notes += (
-            Doubt("Its affine is the identity, so its true spacing and orientation were probably lost."),
-        )
+        notes += (Doubt("Its affine is the identity, so its true spacing and orientation were probably lost."),)
     if kind == "mr" and low <= -1000:
         notes += (Doubt(f"Its values go down to {low:g}, as those of a CT do and those of an MR do not."),)
     if kind == "ct" and low > -200:

@@ -61,9 +61,7 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
-def _split(
-    text: str, path: PathLike, required: Sequence[str]
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _split(text: str, path: PathLike, required: Sequence[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header and the numbered rows under it, by the delimiter that gives the header the most names."""
     readings = []
     for delimiter in ",;\t":

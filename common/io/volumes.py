@@ -64,9 +64,7 @@ def _read_nifti(path: Path) -> Scan:
     return Scan(voxels[None], affine, str(path), header, notes)
 
 
-def _nifti_geometry(
-    stored: Any, shape: tuple[int, ...], path: Path
-) -> tuple[np.ndarray, NiftiHeader, tuple[str, ...]]:
+def _nifti_geometry(stored: Any, shape: tuple[int, ...], path: Path) -> tuple[np.ndarray, NiftiHeader, tuple[str, ...]]:
     scale = _MILLIMETRES.get(stored.get_xyzt_units()[0], 1.0)
     to_mm = np.diag([scale, scale, scale, 1])
     affine = to_mm @ stored.get_best_affine()

@@ -18,7 +18,5 @@ class DualCausalityLoss(nn.Module):
 
     def forward(self, enhanced: Tensor, normalised: Tensor, corrupted: Tensor) -> Tensor:
         plain = _entropy(normalised)
-        gains = functional.softplus(_entropy(enhanced) - plain) + functional.softplus(
-            plain - _entropy(corrupted)
-        )
+        gains = functional.softplus(_entropy(enhanced) - plain) + functional.softplus(plain - _entropy(corrupted))
         return gains.mean()

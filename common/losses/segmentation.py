@@ -34,9 +34,7 @@ class SegmentationLoss(nn.Module):
     def forward(self, logits: Tensor | Sequence[Tensor], label: Tensor) -> Tensor:
         outputs = [logits] if isinstance(logits, Tensor) else logits
         weighted = zip(scale_weights(len(outputs)), outputs, strict=True)
-        return torch.stack(
-            [weight * self._one_scale(output, label) for weight, output in weighted if weight]
-        ).sum()
+        return torch.stack([weight * self._one_scale(output, label) for weight, output in weighted if weight]).sum()
 
     def _one_scale(self, logits: Tensor, label: Tensor) -> Tensor:
         if label.shape[2:] != logits.shape[2:]:

@@ -37,19 +37,18 @@ def build_network(
     """The network of the method with this name, on a copy of ``backbone``.
 
     Args:
+        num_sites: 0 means that no data was given, as when MONAI only checks a config; nothing is downloaded.
         options: keyword arguments of the method's class.
         encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
     """
     if not isinstance(method, str) or method not in METHODS:
         raise DgsegError(f"There is no method called {method!r}. Choose from: {', '.join(METHODS)}.")
     backbone = copy.deepcopy(backbone)
-    if encoder_weights not in (None, "none"):
+    if num_sites and encoder_weights not in (None, "none"):
         backbone.load_encoder_weights(str(encoder_weights))
     try:
-        return METHODS[method](backbone, num_classes, num_sites, **(options or {}))
+        return METHODS[method](backbone, num_classes, max(num_sites, 1), **(options or {}))
     except TypeError as error:
         if not options:
             raise
-        raise DgsegError(
-            f"The method {method!r} does not take the options {dict(options)}: {error}."
-        ) from error
+        raise DgsegError(f"The method {method!r} does not take the options {dict(options)}: {error}.") from error

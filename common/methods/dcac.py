@@ -23,9 +23,7 @@ class DCAC(Method):
         width = num_classes * (num_sites if num_sites > 1 else _ONE_SITE_WIDTH_FACTOR)
         self.domain_predictor = DomainPredictor(backbone.encoder_channels, num_sites)
         self.domain_controller = Controller(num_sites, [width, width])
-        self.content_controller = Controller(
-            backbone.encoder_channels[-1], [width, width, width, num_classes]
-        )
+        self.content_controller = Controller(backbone.encoder_channels[-1], [width, width, width, num_classes])
         self.heads = nn.ModuleList(
             DCACHead(backbone.spatial_dims, channels, width) for channels in backbone.decoder_channels
         )
@@ -34,9 +32,7 @@ class DCAC(Method):
         encoded = self.backbone.encode(image)
         domain_kernels = self.domain_controller(self.domain_predictor(encoded).softmax(dim=1))
         content_kernels = self.content_controller(spatial_mean(encoded[-1]))
-        return full_size(
-            self.heads[0](self.backbone.decode(encoded)[0], domain_kernels, content_kernels), image
-        )
+        return full_size(self.heads[0](self.backbone.decode(encoded)[0], domain_kernels, content_kernels), image)
 
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:
         encoded = self.backbone.encode(batch["image"])

@@ -18,7 +18,5 @@ class DeepAll(Method):
 
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:
         encoded = self.backbone.encode(batch["image"])
-        logits = [
-            head(features) for head, features in zip(self.heads, self.backbone.decode(encoded), strict=True)
-        ]
+        logits = [head(features) for head, features in zip(self.heads, self.backbone.decode(encoded), strict=True)]
         return self.segmentation_losses(logits, encoded, batch["label"], criterion)

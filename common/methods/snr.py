@@ -19,9 +19,7 @@ class SNRNet(DeepAll):
         causality_weight: the weight of each block's dual causality loss.
     """
 
-    def __init__(
-        self, backbone: Backbone, num_classes: int, num_sites: int, *, causality_weight: float = 0.01
-    ) -> None:
+    def __init__(self, backbone: Backbone, num_classes: int, num_sites: int, *, causality_weight: float = 0.01) -> None:
         super().__init__(backbone, num_classes, num_sites)
         self.causality_weight = causality_weight
         self.causality_loss = DualCausalityLoss()

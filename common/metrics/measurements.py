@@ -61,14 +61,10 @@ class AreaShare(_OfClasses):
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
         if scan.affine is not None:
-            raise DgsegError(
-                f"{scan.name} is a volume, with no field of view for {self.column}. Give a picture."
-            )
+            raise DgsegError(f"{scan.name} is a volume, with no field of view for {self.column}. Give a picture.")
         regions = _frames(select(mask.classes, self.classes), scan)
         fields = map(field_of_view, _frames(np.moveaxis(scan.pixels, 0, -3), scan))
-        shares = [
-            float(region[field].mean()) for region, field in zip(regions, fields, strict=True) if field.any()
-        ]
+        shares = [float(region[field].mean()) for region, field in zip(regions, fields, strict=True) if field.any()]
         return {self.column: max(shares, default=None)}
 
 
@@ -85,9 +81,7 @@ class VerticalCupToDiscRatio:
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
         if mask.classes.ndim != 2:
-            raise DgsegError(
-                f"{scan.name} is not a single picture, which {self.column} needs. Give one frame."
-            )
+            raise DgsegError(f"{scan.name} is not a single picture, which {self.column} needs. Give one frame.")
         disc = largest_component(select(mask.classes, (1, 2)))
         cup = largest_component(disc & (mask.classes == 2))
         return {self.column: _height(cup) / _height(disc) if disc.any() else None}

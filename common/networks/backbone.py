@@ -9,8 +9,20 @@ from torch.nn import functional
 from common.errors import DgsegError
 
 
+def to_slices(volumes: Tensor) -> Tensor:
+    """``(batch, channels, depth, ...)`` as ``(batch * depth, channels, ...)``; free in channels-last layout."""
+    return volumes.transpose(1, 2).flatten(0, 1)
+
+
+def to_volumes(slices: Tensor, depth: int) -> Tensor:
+    return slices.unflatten(0, [-1, depth]).transpose(1, 2)
+
+
 def resize_like(features: Tensor, reference: Tensor) -> Tensor:
     """Interpolate ``features`` linearly to the spatial size of ``reference``."""
+    if features.dim() == 5 and features.shape[2] == reference.shape[2]:
+        slices = functional.interpolate(to_slices(features), reference.shape[3:], mode="bilinear", align_corners=False)
+        return to_volumes(slices, features.shape[2])
     mode = "bilinear" if features.dim() == 4 else "trilinear"
     return functional.interpolate(features, size=reference.shape[2:], mode=mode, align_corners=False)
 
@@ -67,8 +79,7 @@ class Backbone(nn.Module):
     def load_encoder_weights(self, source: str) -> None:
         """Start the encoder from a model on the hub, by name, or from a file."""
         raise DgsegError(
-            f"{type(self).__name__} has no pretrained encoder to take {source!r}. "
-            "Pass --encoder_weights none."
+            f"{type(self).__name__} has no pretrained encoder to take {source!r}. Pass --encoder_weights none."
         )
 
     def require_stages(self, stages: Sequence[int]) -> Sequence[int]:

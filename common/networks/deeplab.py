@@ -14,8 +14,7 @@ class _ASPP(nn.Module):
     def __init__(self, inputs: int) -> None:
         super().__init__()
         self.branches = nn.ModuleList(
-            [conv_norm_relu(inputs, _WIDTH, 1)]
-            + [conv_norm_relu(inputs, _WIDTH, 3, rate) for rate in (6, 12, 18)]
+            [conv_norm_relu(inputs, _WIDTH, 1)] + [conv_norm_relu(inputs, _WIDTH, 3, rate) for rate in (6, 12, 18)]
         )
         self.pooled = nn.Sequential(nn.AdaptiveAvgPool2d(1), conv_norm_relu(inputs, _WIDTH, 1))
         self.fuse = conv_norm_relu(5 * _WIDTH, _WIDTH, 1)
@@ -47,9 +46,7 @@ class DeepLabV3Plus(TimmBackbone):
         self.smallest_batch = 2  # The pooled branch's batch norm sees one value a sample.
         self.aspp = _ASPP(self.encoder_channels[4])
         self.detail = conv_norm_relu(self.encoder_channels[1], _DETAIL_WIDTH, 1)
-        self.fuse = nn.Sequential(
-            conv_norm_relu(_WIDTH + _DETAIL_WIDTH, _WIDTH), conv_norm_relu(_WIDTH, _WIDTH)
-        )
+        self.fuse = nn.Sequential(conv_norm_relu(_WIDTH + _DETAIL_WIDTH, _WIDTH), conv_norm_relu(_WIDTH, _WIDTH))
 
     def decode(self, encoded: list[Tensor]) -> list[Tensor]:
         detail = self.detail(encoded[1])

@@ -94,9 +94,7 @@ class DCACHead(nn.Module):
         self.cac = CACHead()
         initialise_he(self)
 
-    def forward(
-        self, features: Tensor, domain_kernels: list[Kernel], content_kernels: list[Kernel]
-    ) -> Tensor:
+    def forward(self, features: Tensor, domain_kernels: list[Kernel], content_kernels: list[Kernel]) -> Tensor:
         # So few channels are handled fastest one whole channel after another.
         projected = self.activation(self.norm(self.project(features).contiguous()))
         return self.cac(self.dac(projected, domain_kernels), content_kernels)

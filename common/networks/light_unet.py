@@ -1,4 +1,4 @@
-"""The default 2D backbone: a narrow decoder on a small pretrained encoder."""
+"""The default backbone: a narrow decoder on a small pretrained encoder."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,11 @@ from common.networks.pretrained import TimmBackbone, conv_norm_relu
 
 
 class _UpStage(nn.Module):
-    def __init__(self, coarse_channels: int, skip_channels: int, outputs: int) -> None:
+    def __init__(self, coarse_channels: int, skip_channels: int, outputs: int, dims: int) -> None:
         super().__init__()
-        self.from_coarse = conv_norm_relu(coarse_channels, outputs, 1)
-        self.from_skip = conv_norm_relu(skip_channels, outputs, 1)
-        self.fuse = conv_norm_relu(outputs, outputs)
+        self.from_coarse = conv_norm_relu(coarse_channels, outputs, 1, dims=dims)
+        self.from_skip = conv_norm_relu(skip_channels, outputs, 1, dims=dims)
+        self.fuse = conv_norm_relu(outputs, outputs, dims=dims)
 
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
         return self.fuse(resize_like(self.from_coarse(coarse), skip) + self.from_skip(skip))
@@ -37,13 +37,14 @@ class LightUNet(TimmBackbone):
         decoder_channels: Sequence[int] = (64, 32, 16),
         in_channels: int = 3,
         input_norm: str | None = None,
+        spatial_dims: int = 2,
     ) -> None:
         if not 0 < len(decoder_channels) < depth:
             raise DgsegError(f"An encoder of depth {depth} takes 1 to {depth - 1} decoder_channels.")
-        super().__init__(encoder, depth, in_channels, decoder_channels[::-1], input_norm)
+        super().__init__(encoder, depth, in_channels, decoder_channels[::-1], input_norm, spatial_dims)
         coarse_channels = [self.encoder_channels[-1], *decoder_channels]
         self.up_stages = nn.ModuleList(
-            _UpStage(coarse_channels[index], self.encoder_channels[-2 - index], outputs)
+            _UpStage(coarse_channels[index], self.encoder_channels[-2 - index], outputs, spatial_dims)
             for index, outputs in enumerate(decoder_channels)
         )
 

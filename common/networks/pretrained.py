@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from monai.networks.layers import Conv, Norm
 from monai.utils import ensure_tuple
 from torch import Tensor, nn
 
 from common.errors import DgsegError
-from common.networks.backbone import Backbone
+from common.networks.backbone import Backbone, to_slices, to_volumes
 from common.networks.norms import InstanceNorm
 
 
@@ -37,7 +38,16 @@ def _input_norm(name: str | None, channels: int) -> nn.Module | None:
     return _ImageNetNorm() if name else None
 
 
-def _timm_stages(encoder: str, depth: int, **options: Any) -> tuple[list[nn.Sequential], list[int]]:
+class _OnSlices(nn.Module):
+    def __init__(self, layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = layers
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        return to_volumes(self.layers(to_slices(volumes)), volumes.shape[2])
+
+
+def _timm_stages(encoder: str, depth: int, spatial_dims: int, **options: Any) -> tuple[list[nn.Sequential], list[int]]:
     import timm  # Over a second to import, which a plain U-Net need not pay.
 
     if not timm.is_model(encoder):
@@ -52,6 +62,8 @@ def _timm_stages(encoder: str, depth: int, **options: Any) -> tuple[list[nn.Sequ
         stages[-1].add_module(name, module)
         if name in model.return_layers:
             stages.append(nn.Sequential())
+    if spatial_dims == 3:
+        stages = [nn.Sequential(_OnSlices(stage)) for stage in stages]
     return stages[:depth], model.feature_info.channels()
 
 
@@ -72,12 +84,13 @@ def _read_weights(source: str, encoder: str) -> dict[str, Tensor]:
 
 
 class TimmBackbone(Backbone):
-    """The encoder half of a 2D backbone. Building it downloads nothing.
+    """The encoder half of a backbone. Building it downloads nothing.
 
     Args:
         encoder: a timm architecture, such as ``resnet18``.
         depth: how many of its feature levels to keep.
         input_norm: ``instance`` standardises each picture's channels, ``imagenet`` uses fixed statistics.
+        spatial_dims: with 3, the 2D encoder runs on each slice, and the decoder joins the slices.
     """
 
     def __init__(
@@ -87,13 +100,19 @@ class TimmBackbone(Backbone):
         in_channels: int,
         decoder_channels: Sequence[int],
         input_norm: str | None,
+        spatial_dims: int = 2,
         **timm_options: Any,
     ) -> None:
-        options = {"encoder": encoder, "depth": depth, "in_chans": in_channels, **timm_options}
+        options = {
+            "encoder": encoder,
+            "depth": depth,
+            "spatial_dims": spatial_dims,
+            "in_chans": in_channels,
+            **timm_options,
+        }
         stages, channels = _timm_stages(**options)
-        super().__init__(
-            2, in_channels, stages, channels, decoder_channels, _input_norm(input_norm, in_channels)
-        )
+        norm = _input_norm(input_norm, in_channels)
+        super().__init__(spatial_dims, in_channels, stages, channels, decoder_channels, norm)
         self._timm_options = options
 
     def load_encoder_weights(self, source: str) -> None:
@@ -130,9 +149,9 @@ class TimmBackbone(Backbone):
             super().insert_early_norm(stage, norm)
 
 
-def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Sequential:
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1, dims: int = 2) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=False),
-        nn.BatchNorm2d(outputs),
+        Conv[Conv.CONV, dims](inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=False),
+        Norm[Norm.BATCH, dims](outputs),
         nn.ReLU(inplace=True),
     )

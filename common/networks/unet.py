@@ -34,9 +34,7 @@ def _double_convolution(
 
 
 class _UpStage(nn.Module):
-    def __init__(
-        self, dims: int, inputs: int, outputs: int, stride: int | Sequence[int], norm: str | tuple
-    ) -> None:
+    def __init__(self, dims: int, inputs: int, outputs: int, stride: int | Sequence[int], norm: str | tuple) -> None:
         super().__init__()
         self.upsample = Conv[Conv.CONVTRANS, dims](inputs, outputs, stride, stride, bias=False)
         self.convolve = _double_convolution(dims, 2 * outputs, outputs, 1, norm)
@@ -72,9 +70,7 @@ class UNet(Backbone):
         strides = [2] * (len(channels) - 1) if strides is None else strides
         stages = [
             _double_convolution(spatial_dims, inputs, outputs, stride, norm)
-            for inputs, outputs, stride in zip(
-                [in_channels, *channels[:-1]], channels, [1, *strides], strict=True
-            )
+            for inputs, outputs, stride in zip([in_channels, *channels[:-1]], channels, [1, *strides], strict=True)
         ]
         super().__init__(spatial_dims, in_channels, stages, channels, channels[:-1])
         self.up_stages = nn.ModuleList(

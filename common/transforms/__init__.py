@@ -1,6 +1,6 @@
 """Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
 
-from common.transforms.colour import RandBatchChannelMixd, RandBatchColourJitterd
+from common.transforms.colour import RandBatchColourJitterd
 from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
 from common.transforms.intensity import (
     RandBatchBiasFieldd,
@@ -10,7 +10,9 @@ from common.transforms.intensity import (
     RandBatchGammad,
     RandBatchLowResolutiond,
     RandBatchNoised,
+    RandBatchSharpend,
     RandBatchShiftd,
+    RandBatchToneCurved,
 )
 from common.transforms.postprocessing import KeepLargestd, NestClassesd, ToSourceMaskd
 from common.transforms.preprocessing import (
@@ -32,7 +34,6 @@ __all__ = [
     "RandBatchApertured",
     "RandBatchBiasFieldd",
     "RandBatchBlurd",
-    "RandBatchChannelMixd",
     "RandBatchColourJitterd",
     "RandBatchContrastd",
     "RandBatchGaind",
@@ -40,7 +41,9 @@ __all__ = [
     "RandBatchLowResolutiond",
     "RandBatchNoised",
     "RandBatchRemoveDiscd",
+    "RandBatchSharpend",
     "RandBatchShiftd",
+    "RandBatchToneCurved",
     "ReadScand",
     "ResampleVolumed",
     "ResizePictured",

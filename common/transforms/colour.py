@@ -16,22 +16,14 @@ from common.transforms.intensity import (
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def mix_channels(images: Tensor, matrices: Tensor) -> Tensor:
-    return torch.bmm(matrices, images.flatten(2)).view_as(images)
-
-
 def _around_one(strength: float) -> tuple[float, float]:
     return max(1 - strength, 0), 1 + strength
 
 
-def colour_jitter(
-    images: Tensor, brightness: float, contrast: float, saturation: float, hue: float
-) -> Tensor:
+def colour_jitter(images: Tensor, brightness: float, contrast: float, saturation: float, hue: float) -> Tensor:
     """Random changes with torchvision's ranges. Hue turns about the grey axis, by up to ``hue`` of a turn."""
     images = (images * uniform(_around_one(brightness), images)).clamp_(0, 1)
-    images = images.mean(sample_axes(images), keepdim=True).lerp(
-        images, uniform(_around_one(contrast), images)
-    )
+    images = images.mean(sample_axes(images), keepdim=True).lerp(images, uniform(_around_one(contrast), images))
     if saturation or hue:
         identity = torch.eye(3, device=images.device)
         to_grey = images.new_tensor(_LUMA).expand(3, 3)
@@ -39,7 +31,7 @@ def colour_jitter(
         angle = 2 * math.pi * uniform((-hue, hue), images).view(-1, 1, 1)
         across = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)
         turn = angle.cos() * identity + angle.sin() * across + (1 - angle.cos()) / 3
-        images = mix_channels(images, turn @ saturate)
+        images = torch.bmm(turn @ saturate, images.flatten(2)).view_as(images)
     return images.clamp_(0, 1)
 
 
@@ -57,18 +49,9 @@ def photometric_view(images: Tensor, in_colour: bool) -> Tensor:
 class RandBatchColourJitterd(RandBatchIntensityd):
     """See :func:`colour_jitter`."""
 
-    def __init__(
-        self, prob: float, brightness: float, contrast: float, saturation: float, hue: float
-    ) -> None:
+    def __init__(self, prob: float, brightness: float, contrast: float, saturation: float, hue: float) -> None:
         super().__init__(prob)
         self.strengths = brightness, contrast, saturation, hue
 
     def perturb(self, images: Tensor) -> Tensor:
         return colour_jitter(images, *self.strengths)
-
-
-class RandBatchChannelMixd(RandBatchIntensityd):
-    """Replace each channel by a random blend of all three, as another light or filter would."""
-
-    def perturb(self, images: Tensor) -> Tensor:
-        return mix_channels(images, (2 * torch.randn(len(images), 3, 3, device=images.device)).softmax(dim=2))

@@ -54,19 +54,13 @@ class Square:
     def paste(self, part: Tensor, picture: Tensor) -> None:
         """The reverse of ``cut``, in place."""
         part = resize_planes(part[None], (self.side, self.side))[0]
-        target = picture[
-            :, max(self.top, 0) : self.top + self.side, max(self.left, 0) : self.left + self.side
-        ]
-        target.copy_(
-            part[:, max(-self.top, 0) :, max(-self.left, 0) :][:, : target.shape[1], : target.shape[2]]
-        )
+        target = picture[:, max(self.top, 0) : self.top + self.side, max(self.left, 0) : self.left + self.side]
+        target.copy_(part[:, max(-self.top, 0) :, max(-self.left, 0) :][:, : target.shape[1], : target.shape[2]])
 
     def locate(self, circle: Circle, size: int) -> Circle:
         """Where a circle in a ``size`` cut lies in the picture."""
         scale = self.side / size
-        return Circle(
-            self.top + scale * circle.row, self.left + scale * circle.column, scale * circle.diameter
-        )
+        return Circle(self.top + scale * circle.row, self.left + scale * circle.column, scale * circle.diameter)
 
 
 class CropAroundDiscd(Transform):
@@ -90,9 +84,7 @@ class CropAroundDiscd(Transform):
 def _unit_grid(images: Tensor) -> Tensor:
     """``(1, 2, rows, columns)`` of x and y in -1..1."""
     identity = torch.eye(2, 3, device=images.device)[None]
-    return functional.affine_grid(identity, [1, 1, *images.shape[2:]], align_corners=False).permute(
-        0, 3, 1, 2
-    )
+    return functional.affine_grid(identity, [1, 1, *images.shape[2:]], align_corners=False).permute(0, 3, 1, 2)
 
 
 def _length(vectors: Tensor) -> Tensor:
@@ -129,9 +121,7 @@ class RandBatchRemoveDiscd(Transform):
         offsets = _unit_grid(images) - torch.empty(len(images), 2, 1, 1, device=images.device).uniform_(-1, 1)
         distance = _length(offsets).clamp(min=1e-6)
         grid = offsets / distance * (self.reach + uniform((0.15, 0.4), images) * distance)
-        return functional.grid_sample(
-            images, grid.permute(0, 2, 3, 1), "bilinear", "reflection", align_corners=False
-        )
+        return functional.grid_sample(images, grid.permute(0, 2, 3, 1), "bilinear", "reflection", align_corners=False)
 
     def _filled(self, images: Tensor) -> Tensor:
         outside = ((_length(_unit_grid(images)) - self.reach) / uniform((0.01, 0.2), images)).clamp(0, 1)

@@ -164,3 +164,28 @@ class RandBatchGammad(_Ranged):
         axes = sample_axes(images)
         gain = images.std(axes, keepdim=True) / changed.std(axes, keepdim=True).clamp(min=1e-6)
         return (changed - changed.mean(axes, keepdim=True)) * gain + images.mean(axes, keepdim=True)
+
+
+class RandBatchSharpend(_Ranged):
+    """Unsharp masking: add back the detail that a blur removes, times a factor within ``limits``."""
+
+    def perturb(self, images: Tensor) -> Tensor:
+        axes = sample_axes(images)
+        sharpened = images.addcmul(images - gaussian_blur(images, (1.0, 2.0)), uniform(self.limits, images))
+        return sharpened.clamp(images.amin(axes, keepdim=True), images.amax(axes, keepdim=True))
+
+
+class RandBatchToneCurved(_Ranged):
+    """Pass the image's range through a random rising curve of straight pieces.
+
+    The logarithms of the pieces' slopes have a deviation within ``limits``.
+    """
+
+    def perturb(self, images: Tensor, pieces: int = 4) -> Tensor:
+        unit, low, span = to_unit_range(images)
+        spread = uniform(self.limits, images)
+        rises = (spread * torch.randn(pieces, *spread.shape, device=images.device)).softmax(dim=0)
+        curved = torch.zeros_like(images)
+        for piece, rise in enumerate(rises):
+            curved.addcmul_((unit * pieces - piece).clamp_(0, 1), rise)
+        return low.addcmul(curved, span)

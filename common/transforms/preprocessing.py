@@ -54,10 +54,7 @@ class ResampleVolumed(Transform):
         scan = data["scan"]
         turned = {key: to_working_axes(data[key], scan.affine) for key in ("image", "label") if key in data}
         old = np.array(working_spacing(scan.affine))
-        new = [
-            np.clip(size, np.min(wanted), np.max(wanted))
-            for size, wanted in zip(old, self.spacing, strict=True)
-        ]
+        new = [np.clip(size, np.min(wanted), np.max(wanted)) for size, wanted in zip(old, self.spacing, strict=True)]
         extent = old * turned["image"].shape[1:]
         shape = np.maximum(np.round(extent / new), 1)
         if shape.prod() > _MOST_WORKING_VOXELS:

@@ -15,9 +15,7 @@ def resize_planes(planes: Tensor, size: Sequence[int]) -> Tensor:
     if planes.shape[2:] == tuple(size):
         return planes
     shrinks = any(new < old for new, old in zip(size, planes.shape[2:], strict=True))
-    return functional.interpolate(
-        planes, tuple(size), mode="bilinear", align_corners=False, antialias=shrinks
-    )
+    return functional.interpolate(planes, tuple(size), mode="bilinear", align_corners=False, antialias=shrinks)
 
 
 def _resize_depth(volume: Tensor, depth: int) -> Tensor:
@@ -36,9 +34,7 @@ def resize(image: np.ndarray, shape: Sequence[int]) -> Tensor:
         return resize(image[:, None], (1, *shape))[:, 0]
     result = torch.empty(*image.shape[:2], *shape[1:])
     for slab in _slabs(image.shape[1], image.shape[2:], shape[1:]):
-        result[:, slab] = resize_planes(
-            torch.from_numpy(np.array(image[:, slab], np.float32, order="C")), shape[1:]
-        )
+        result[:, slab] = resize_planes(torch.from_numpy(np.array(image[:, slab], np.float32, order="C")), shape[1:])
     return _resize_depth(result, shape[0])
 
 
@@ -60,6 +56,4 @@ def most_likely_class(scores: Tensor, shape: Sequence[int]) -> np.ndarray:
 def resize_classes(classes: np.ndarray, shape: Sequence[int]) -> Tensor:
     """Resize a ``(1, ...)`` class map, giving each voxel the class that covers most of it."""
     shares = torch.cat([resize(classes == number, shape) for number in range(int(classes.max()) + 1)])
-    return torch.from_numpy(
-        most_likely_class(shares, shape) if len(shares) > 1 else np.zeros(shape, np.uint8)
-    )[None]
+    return torch.from_numpy(most_likely_class(shares, shape) if len(shares) > 1 else np.zeros(shape, np.uint8))[None]

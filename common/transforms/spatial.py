@@ -65,9 +65,7 @@ class RandBatchAffined(Transform):
         return {
             **data,
             "image": functional.grid_sample(image, grid, "bilinear", self.padding, align_corners=False),
-            "label": functional.grid_sample(
-                label.float(), grid, "nearest", self.padding, align_corners=False
-            ),
+            "label": functional.grid_sample(label.float(), grid, "nearest", self.padding, align_corners=False),
         }
 
     def _draw(self, count: int) -> tuple[Tensor, Tensor]:

@@ -27,26 +27,11 @@ MEASUREMENTS = {
     "polyp": ["polyp_count", "polyp_area_share"],
     "barrett": ["barrett_area_share"],
 }
-SCORE_COLUMNS = [
-    "method",
-    "seed",
-    "site",
-    "case",
-    "structure",
-    "dice",
-    "iou",
-    "precision",
-    "recall",
-    "accuracy",
-    "asd",
-    "hd95",
-    "unit",
-]
+SCORE_COLUMNS = {"method", "seed", "site", "case", "structure", "unit"}
+SCORE_COLUMNS |= {"dice", "iou", "precision", "recall", "accuracy", "asd", "hd95"}
 
 # MONAI's own schema is a download. This one holds the fields that it requires.
-PORT = {
-    "required": ["type", "format", "num_channels", "spatial_shape", "dtype", "value_range", "channel_def"]
-}
+PORT = {"required": ["type", "format", "num_channels", "spatial_shape", "dtype", "value_range", "channel_def"]}
 PORTS = {"type": "object", "minProperties": 1, "additionalProperties": PORT}
 SCHEMA = {
     "required": [
@@ -101,9 +86,7 @@ def test_all_configs_describe_the_same_model(bundle):
 
 
 def test_the_trained_configs_hold_one_literal_model(bundle, trained):
-    configs = [
-        read_json(config(trained(bundle) / "bundle", name)) for name in ("train", "evaluate", "inference")
-    ]
+    configs = [read_json(config(trained(bundle) / "bundle", name)) for name in ("train", "evaluate", "inference")]
     for key in MODEL_IDS:
         assert configs[0][key] == configs[1][key] == configs[2][key]
         assert "@" not in json.dumps(configs[0][key]).replace("@task", "")
@@ -120,10 +103,7 @@ def test_monai_loads_every_saved_tensor_offline(bundle, trained, monkeypatch, tm
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("opened a connection"))
     network = monai.bundle.load("bundle", bundle_dir=folder, device="cpu")
-    saved = {
-        name: tensor.float() if tensor.is_floating_point() else tensor
-        for name, tensor in weights(folder).items()
-    }
+    saved = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in weights(folder).items()}
     assert same_tensors(network.state_dict(), saved)
     assert list(tmp_path.iterdir()) == []
 
@@ -134,9 +114,7 @@ def test_the_bundle_names_no_case_path_or_unseen_site(bundle, trained, phantoms)
     secrets |= {str(phantoms(bundle)), str(folder), str(ROOT), "synthetic_d"}
     files = [path for path in (folder / "bundle").rglob("*") if path.is_file()]
     assert len(files) >= 8
-    assert [
-        (path.name, text) for path in files for text in secrets if text.encode() in path.read_bytes()
-    ] == []
+    assert [(path.name, text) for path in files for text in secrets if text.encode() in path.read_bytes()] == []
 
 
 def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms, tmp_path):
@@ -145,9 +123,7 @@ def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms
     results = read_csv(tmp_path / "results.csv")
     assert len(results) == len(list((site / "images").iterdir()))
     outer = read_csv(folder / "cases.csv")[0]["structure"]
-    scores = {
-        row["case"]: float(row["dice"]) for row in read_csv(folder / "cases.csv") if row["structure"] == outer
-    }
+    scores = {row["case"]: float(row["dice"]) for row in read_csv(folder / "cases.csv") if row["structure"] == outer}
     masks, labels = [], []
     for row, label_path in zip(results, sorted((site / "labels").iterdir()), strict=True):
         assert (tmp_path / row["preview"]).is_file()
@@ -158,9 +134,7 @@ def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms
             assert dice(masks[-1], labels[-1]) == pytest.approx(scores[label_path.name.split(".")[0]])
     masks, labels = np.stack(masks), np.stack(labels)
     assert dice(masks, labels) > 0.6
-    assert all(
-        dice(np.flip(masks, axis), labels) < dice(masks, labels) - 0.02 for axis in range(1, masks.ndim)
-    )
+    assert all(dice(np.flip(masks, axis), labels) < dice(masks, labels) - 0.02 for axis in range(1, masks.ndim))
 
 
 def test_evaluating_repeats_the_held_out_scores(bundle, trained, phantoms, tmp_path):
@@ -169,7 +143,7 @@ def test_evaluating_repeats_the_held_out_scores(bundle, trained, phantoms, tmp_p
     run("evaluating", evaluate, dataset_dir=phantoms(bundle), output_dir=tmp_path, sites="synthetic_d")
     rows = read_csv(tmp_path / "cases.csv")
     assert rows == read_csv(folder / "cases.csv")
-    assert set(SCORE_COLUMNS) <= rows[0].keys()
+    assert rows[0].keys() >= SCORE_COLUMNS
     assert ("dice_gland_slices" in rows[0]) == (bundle == "prostate_mri")
 
 
@@ -187,9 +161,7 @@ def test_the_run_id_and_the_python_api_give_the_same_mask(bundle, trained, phant
 
 def test_mixed_precision_agrees_with_float32(bundle, trained, phantoms):
     image = min((phantoms(bundle) / "synthetic_a" / "images").iterdir())
-    fast, exact = (
-        common.load_bundle(trained(bundle) / "bundle", precision=name) for name in ("auto", "float32")
-    )
+    fast, exact = (common.load_bundle(trained(bundle) / "bundle", precision=name) for name in ("auto", "float32"))
     assert dice(fast.segment(image).mask > 0, exact.segment(image).mask > 0) > 0.98
 
 
@@ -227,9 +199,7 @@ def test_the_paper_recipe_trains_the_published_network(bundle, phantoms, tmp_pat
     )
     root = tmp_path / "run" / "bundle"
     network = common.load_bundle(root).network
-    assert sum(parameter.numel() for parameter in network.parameters()) == pytest.approx(
-        millions * 1e6, rel=0.01
-    )
+    assert sum(parameter.numel() for parameter in network.parameters()) == pytest.approx(millions * 1e6, rel=0.01)
     assert read_json(config(root, "inference"))["network_def"]["method"] == method
     assert all(torch.isfinite(tensor).all() for tensor in weights(tmp_path / "run").values())
     assert passes_monai_checks(root, tmp_path)

@@ -32,9 +32,7 @@ def test_a_bundle_trained_on_crops_finds_the_disc_in_a_photograph(fundus, shape,
     assert dice(prediction.mask > 0, label.classes > 0) > 0.88
     assert dice(prediction.mask == 2, label.classes == 2) > 0.7
     heights = [np.count_nonzero((label.classes >= number).any(axis=1)) for number in (2, 1)]
-    assert prediction.measurements["vertical_cup_to_disc_ratio"] == pytest.approx(
-        heights[0] / heights[1], abs=0.12
-    )
+    assert prediction.measurements["vertical_cup_to_disc_ratio"] == pytest.approx(heights[0] / heights[1], abs=0.12)
 
 
 @pytest.mark.parametrize("black", [False, True])
@@ -58,10 +56,7 @@ def test_endoscopy_takes_frames_of_any_shape(trained, phantoms):
 
 def test_a_clip_is_segmented_frame_by_frame(trained, phantoms):
     model = common.load_bundle(trained("polyp") / "bundle")
-    frames = [
-        model.task.read_scan(path)
-        for path in sorted((phantoms("polyp") / "synthetic_a/images").iterdir())[:2]
-    ]
+    frames = [model.task.read_scan(path) for path in sorted((phantoms("polyp") / "synthetic_a/images").iterdir())[:2]]
     clip = model.segment(common.io.Scan(np.stack([frame.pixels for frame in frames], axis=1)))
     assert np.array_equal(clip.mask, np.stack([model.segment(frame).mask for frame in frames]))
     assert not np.array_equal(*clip.mask)

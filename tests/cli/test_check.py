@@ -12,9 +12,7 @@ from tests.support import read_csv, train
 
 def rewrite(path, change, affine=None):
     image = nib.load(path)
-    nib.save(
-        nib.Nifti1Image(change(np.asarray(image.dataobj)), image.affine if affine is None else affine), path
-    )
+    nib.save(nib.Nifti1Image(change(np.asarray(image.dataobj)), image.affine if affine is None else affine), path)
 
 
 def test_a_clean_data_set_gets_a_table_and_a_sheet_a_site(phantoms, tmp_path):
@@ -45,9 +43,9 @@ def test_every_problem_is_found_in_one_pass_and_stops_training(phantoms, tmp_pat
     for files in (images, labels):
         nib.save(nib.load(files[6]).as_reoriented([[2, -1], [0, 1], [1, -1]]), files[8])
     (data / "St Mary" / "Images").mkdir(parents=True)
-    case = images[9].name.split(".")[0]
+    case, other = (images[index].name.split(".")[0] for index in (9, 13))
     (data / "patients.csv").write_text(
-        f"site,case,patient\nsynthetic_a,gone,1\nsynthetic_c,{case},2\nsynthetic_d,{case},2\n"
+        f"site,case,patient\nsynthetic_a,gone,1\nsynthetic_c,{case},2\nsynthetic_d,{other},2\n"
     )
     expected = [
         f"{images[0]} has no label",
@@ -66,6 +64,4 @@ def test_every_problem_is_found_in_one_pass_and_stops_training(phantoms, tmp_pat
         train("prostate_mri", data, tmp_path / "run")
     assert [text for text in expected if text not in printed or text not in str(refusal.value)] == []
     assert "Patient '2' is in the sites synthetic_c, synthetic_d" in printed
-    assert [row["level"] for row in read_csv(tmp_path / "report" / "problems.csv")].count("error") == len(
-        expected
-    )
+    assert [row["level"] for row in read_csv(tmp_path / "report" / "problems.csv")].count("error") == len(expected)

@@ -11,9 +11,7 @@ from tests.support import read_csv, shell, snapshot
 
 @pytest.fixture
 def predict(trained):
-    return lambda *inputs, to: main(
-        ["predict", str(trained("polyp") / "bundle"), *map(str, inputs), "-o", str(to)]
-    )
+    return lambda *inputs, to: main(["predict", str(trained("polyp") / "bundle"), *map(str, inputs), "-o", str(to)])
 
 
 @pytest.fixture

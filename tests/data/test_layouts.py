@@ -181,9 +181,7 @@ def test_edd2020_takes_one_finding(source, target, layout, case):
 def save_series(folder, heights, marked=None):
     """File names run against the heights. The marked slice is dense at rows 2-4, columns 7-12."""
     folder.mkdir(parents=True)
-    shared = {
-        f"{level}UID": generate_uid() for level in ("StudyInstance", "SeriesInstance", "FrameOfReference")
-    }
+    shared = {f"{level}UID": generate_uid() for level in ("StudyInstance", "SeriesInstance", "FrameOfReference")}
     slices = {}
     for number, height in enumerate(heights):
         image = Dataset()
@@ -245,9 +243,7 @@ def test_ricord_reports_a_series_that_lost_a_slice(source, target, lost):
     save_export(source, [outline("L1", save_series(folder, (0, 5, 10, 15))[15]) for folder in folders])
     (folders[1] / lost).unlink()
     assert "1 case: SITE2 (1)" in prepare("ricord", source, target)
-    assert notes(target) == [
-        ("MIDRC-RICORD-1A-SITE2-000002/study/axial", "annotated series left out as unusable")
-    ]
+    assert notes(target) == [("MIDRC-RICORD-1A-SITE2-000002/study/axial", "annotated series left out as unusable")]
 
     shutil.rmtree(folders[0])
     with pytest.raises(DgsegError, match=r"no usable case.*unusable: MIDRC"):

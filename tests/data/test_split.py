@@ -100,9 +100,7 @@ def test_a_number_that_could_be_two_cases_is_refused(tmp_path):
     ],
 )
 def test_site_names_survive_the_command_line(as_fire_gives_it, meant):
-    assert (
-        as_sites(as_fire_gives_it, ["HK", "UCL", "St-Mary", "440808", "2024_01", "1.50"], "holdout") == meant
-    )
+    assert as_sites(as_fire_gives_it, ["HK", "UCL", "St-Mary", "440808", "2024_01", "1.50"], "holdout") == meant
 
 
 def test_what_the_command_line_made_ambiguous_is_refused():

@@ -26,18 +26,16 @@ class Threshold(torch.nn.Module):
 
 
 def predictor(bundle, level, **overrides):
-    return open_config(bundle, "inference.json", network=Threshold(level), **overrides).get_parsed_content(
-        "predictor"
-    )
+    return open_config(
+        bundle, "inference.json", network=Threshold(level), weights=None, **overrides
+    ).get_parsed_content("predictor")
 
 
 def corner_piece(shape):
     """An L that no flip or swap of axes maps to itself."""
     piece = np.zeros(shape, bool)
     for box in (((0.1, 0.6), (0.15, 0.4), (0.2, 0.7)), ((0.1, 0.3), (0.15, 0.8), (0.2, 0.5))):
-        piece[
-            tuple(slice(int(low * n), int(high * n)) for (low, high), n in zip(box, shape, strict=False))
-        ] = True
+        piece[tuple(slice(int(low * n), int(high * n)) for (low, high), n in zip(box, shape, strict=False))] = True
     return piece
 
 
@@ -89,9 +87,7 @@ def test_a_network_that_gives_nan_gives_no_mask():
 def test_an_empty_prostate_and_a_doubtful_header_are_for_review():
     image, _ = volume("prostate_mri", 0)
     assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), image.affine).status == "ok"
-    assert (
-        predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).reason == "No gland was found."
-    )
+    assert predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).reason == "No gland was found."
     assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), np.eye(4)).status == "review"
 
 

@@ -107,9 +107,7 @@ def test_a_plain_parser_trains_when_it_is_told_the_bundle_root(phantoms, tmp_pat
         "dataset_dir": phantoms(PROSTATE),
         "output_dir": tmp_path,
     }
-    parser.update(
-        quick_settings(PROSTATE) | {key: str(path) for key, path in paths.items()} | {"method": "deepall"}
-    )
+    parser.update(quick_settings(PROSTATE) | {key: str(path) for key, path in paths.items()} | {"method": "deepall"})
     parser.get_parsed_content("training")
     assert type(common.load_bundle(tmp_path / "bundle").network).__name__ == "DeepAll"
 

@@ -1,6 +1,7 @@
 import errno
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -35,16 +36,12 @@ def data(phantoms):
     return phantoms(PROSTATE)
 
 
-class Interrupted(Exception):
-    pass
-
-
 def interrupt_before(monkeypatch, step):
     batch = Trainer.batch
 
     def interrupted(self, number):
         if number == step:
-            raise Interrupted
+            raise KeyboardInterrupt
         return batch(self, number)
 
     monkeypatch.setattr(Trainer, "batch", interrupted)
@@ -95,9 +92,7 @@ def test_a_killed_run_resumes_to_the_same_weights(phantoms, tmp_path):
     checkpoint = tmp_path / "broken" / "checkpoint.pt"
     for delay in (0.0, 0.35):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
-        process = subprocess.Popen(
-            command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while (checkpoint.exists() and checkpoint.stat().st_mtime_ns) == before:
             assert process.poll() is None
             time.sleep(0.005)
@@ -108,17 +103,13 @@ def test_a_killed_run_resumes_to_the_same_weights(phantoms, tmp_path):
     assert "Resuming from step" in resumed.stdout
     assert resumed.returncode == 0
     assert same_tensors(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
-    whole, broken = (
-        torch.load(tmp_path / name / "checkpoint.pt", weights_only=True) for name in ("whole", "broken")
-    )
+    whole, broken = (torch.load(tmp_path / name / "checkpoint.pt", weights_only=True) for name in ("whole", "broken"))
     assert same_tensors(whole["trainer"]["network"], broken["trainer"]["network"])
     assert [path.name for path in checkpoint.parent.glob(".*") if path.name != ".lock"] == []
 
 
 @pytest.mark.parametrize("step", [2, 3, 4])
-def test_the_best_weights_survive_a_resumption_at_any_point_of_an_epoch(
-    phantoms, tmp_path, monkeypatch, step
-):
+def test_the_best_weights_survive_a_resumption_at_any_point_of_an_epoch(phantoms, tmp_path, monkeypatch, step):
     scores = {1: 0.9, 2: 0.2, 3: 0.5}
     monkeypatch.setattr(
         Validator,
@@ -133,7 +124,7 @@ def test_the_best_weights_survive_a_resumption_at_any_point_of_an_epoch(
     }
     settings |= {"method": "deepall", "keep": "best"}
     train("polyp", phantoms("polyp"), tmp_path / "whole", **settings)
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_before(patch, step)
         train("polyp", phantoms("polyp"), tmp_path / "broken", **settings)
     train("polyp", phantoms("polyp"), tmp_path / "broken", **settings)
@@ -145,8 +136,8 @@ def test_the_best_weights_survive_a_resumption_at_any_point_of_an_epoch(
 
 
 def test_a_run_that_died_while_scoring_finishes_without_training_again(data, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("common.engines.Evaluator.conclude", lambda self: 1 / 0)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("common.engines.Evaluator.conclude", lambda self: sys.exit())
         train(PROSTATE, data, tmp_path, holdout="synthetic_d")
     before = weights(tmp_path)
     monkeypatch.setattr(Trainer, "batch", lambda *_: pytest.fail("trained again"))
@@ -214,8 +205,6 @@ def test_a_full_disk_stops_and_keeps_the_last_good_checkpoint(data, tmp_path, mo
 
 
 def test_the_schedules():
-    assert [PolynomialDecay(warm_up=0.2)(step, 10) for step in (0, 1, 5, 9)] == pytest.approx(
-        [0.5, 0.9, 0.5, 0.1]
-    )
+    assert [PolynomialDecay(warm_up=0.2)(step, 10) for step in (0, 1, 5, 9)] == pytest.approx([0.5, 0.9, 0.5, 0.1])
     by_epoch = PolynomialDecay(power=0.9, stairs=200)
     assert [by_epoch(step, 50000) for step in (0, 249, 250)] == pytest.approx([1, 1, (1 - 1 / 200) ** 0.9])

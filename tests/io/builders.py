@@ -56,9 +56,7 @@ def saved_mask(folder, classes, scan, structures=None, nifti=False):
 
 def itk_read(path):
     """(i, j, k) values and an RAS affine, as ITK reads a file or a series."""
-    image = sitk.ReadImage(
-        sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else path
-    )
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else path)
     matrix = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
     return sitk.GetArrayFromImage(image).T, FLIP @ nib.affines.from_matvec(matrix, image.GetOrigin())
 
@@ -127,9 +125,7 @@ def enhanced(series):
             PlanePositionSequence=[item(ImagePositionPatient=one.ImagePositionPatient)],
             PlaneOrientationSequence=[item(ImageOrientationPatient=one.ImageOrientationPatient)],
             PixelMeasuresSequence=[item(PixelSpacing=one.PixelSpacing)],
-            PixelValueTransformationSequence=[
-                item(RescaleSlope=one.get("RescaleSlope", 1), RescaleIntercept=0)
-            ],
+            PixelValueTransformationSequence=[item(RescaleSlope=one.get("RescaleSlope", 1), RescaleIntercept=0)],
         )
         for one in series
     ]
@@ -159,9 +155,7 @@ def seg_frames(path):
     seg = dcmread(path)
     planes = seg.pixel_array.reshape(-1, seg.Rows, seg.Columns)
     for groups, plane in zip(seg.PerFrameFunctionalGroupsSequence, planes, strict=True):
-        holder = (
-            groups if "SegmentIdentificationSequence" in groups else seg.SharedFunctionalGroupsSequence[0]
-        )
+        holder = groups if "SegmentIdentificationSequence" in groups else seg.SharedFunctionalGroupsSequence[0]
         yield holder.SegmentIdentificationSequence[0].ReferencedSegmentNumber, groups, plane
 
 

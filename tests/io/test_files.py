@@ -44,11 +44,7 @@ def test_cases_are_images_and_series(tmp_path):
 def test_inputs_include_broken_images_and_nothing_stray(tmp_path):
     touch(tmp_path, "a/t2.nii.gz", "b/t2.nii.gz", "b/README", "c.PNG", "d.dcm", ".git/e.png", "notes.txt")
     (tmp_path / "a/loop").symlink_to(tmp_path)
-    assert (
-        found(tmp_path, "mr")
-        == found(tmp_path, "picture")
-        == ["a/t2.nii.gz", "b/t2.nii.gz", "c.PNG", "d.dcm"]
-    )
+    assert found(tmp_path, "mr") == found(tmp_path, "picture") == ["a/t2.nii.gz", "b/t2.nii.gz", "c.PNG", "d.dcm"]
 
 
 def test_each_study_is_one_input(tmp_path):

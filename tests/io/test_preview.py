@@ -4,7 +4,7 @@ from PIL import Image
 
 from common.io import Scan, render_preview, scan_from_array, write_preview
 
-CYAN, YELLOW, GREEN = (0, 255, 255), (255, 255, 0), (0, 255, 0)
+FIRST, SECOND, LABEL = (255, 255, 0), (0, 255, 255), (0, 110, 255)
 
 
 def box(preview, colour):
@@ -18,9 +18,9 @@ def test_outlines_lie_on_the_picture(tmp_path):
     write_preview(tmp_path / "a.png", classes, scan, {"disc": [1, 2], "cup": [2]}, np.roll(classes, 9, 0))
     with Image.open(tmp_path / "a.png") as preview:
         assert preview.size == (320, 160)
-        assert box(preview, CYAN) == (160, 16, 280, 80)
-        assert box(preview, YELLOW) == (200, 32, 240, 48)
-        assert box(preview, GREEN) == (160, 88, 280, 152)
+        assert box(preview, FIRST) == (160, 16, 280, 80)
+        assert box(preview, SECOND) == (200, 32, 240, 48)
+        assert box(preview, LABEL) == (160, 88, 280, 152)
 
 
 def test_volumes_are_seen_from_the_feet_in_true_aspect_however_stored():
@@ -32,7 +32,7 @@ def test_volumes_are_seen_from_the_feet_in_true_aspect_however_stored():
         mask = np.asarray(stored.dataobj)
         preview = render_preview(mask, scan_from_array(mask, "mr", stored.affine), {"gland": [1]})
         assert preview.size == (320, 160)
-        assert box(preview, CYAN) == (16, 16, 80, 48)
+        assert box(preview, FIRST) == (16, 16, 80, 48)
 
 
 def test_an_empty_clip_shows_frames_from_its_whole_length():

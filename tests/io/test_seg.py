@@ -129,9 +129,7 @@ def test_a_clip_is_segmented_frame_by_frame(tmp_path):
     for _, groups, plane in seg_frames(saved_mask(tmp_path, classes, scan, NESTED)):
         found[source_of(groups).ReferencedFrameNumber - 1] += plane
     np.testing.assert_array_equal(found, classes)
-    np.testing.assert_array_equal(
-        nib.load(saved_mask(tmp_path, classes, scan, nifti=True)).dataobj, classes.T
-    )
+    np.testing.assert_array_equal(nib.load(saved_mask(tmp_path, classes, scan, nifti=True)).dataobj, classes.T)
 
 
 @pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")

@@ -200,9 +200,7 @@ def test_the_size_limit_needs_only_the_header(tmp_path):
 def test_scaled_labels_are_whole_numbers_again(tmp_path):
     nib.save(nib.Nifti1Image(np.float32(VOXELS % 3), AFFINE, dtype=np.uint8), tmp_path / "m.nii")
     assert 1 not in nib.load(tmp_path / "m.nii").get_fdata()
-    np.testing.assert_array_equal(
-        read_label(tmp_path / "m.nii", IMAGE, {0: 0, 1: 1, 2: 2}).classes, VOXELS % 3
-    )
+    np.testing.assert_array_equal(read_label(tmp_path / "m.nii", IMAGE, {0: 0, 1: 1, 2: 2}).classes, VOXELS % 3)
 
 
 @pytest.mark.parametrize("value", [3, 0.5, -1, 256, np.nan])

@@ -39,17 +39,13 @@ def test_inference_computes_nothing_that_only_the_losses_need(method):
 
     def extras(calls):
         modules = {"auxiliary": network.auxiliary, "coarse": network.heads[1:]}
-        return {name for name, module in modules.items() if calls.used(module)} | (
-            calls.names & {"bmm", "log_softmax"}
-        )
+        return {name for name, module in modules.items() if calls.used(module)} | (calls.names & {"bmm", "log_softmax"})
 
     with Calls() as training:
         loss_terms(network, batch)
     with Calls() as inference:
         network(batch["image"])
-    assert extras(training) == {"auxiliary", "coarse", "log_softmax"} | (
-        {"bmm"} if method != "dcac" else set()
-    )
+    assert extras(training) == {"auxiliary", "coarse", "log_softmax"} | ({"bmm"} if method != "dcac" else set())
     assert not extras(inference)
 
 

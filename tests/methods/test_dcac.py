@@ -21,9 +21,7 @@ def test_the_papers_prostate_network_has_30_million_parameters():
     assert len(network.heads) == 6
 
 
-@pytest.mark.parametrize(
-    ("sites", "classes", "domain", "content"), [(5, 2, 110, 242), (3, 3, 90, 210), (3, 2, 42, 98)]
-)
+@pytest.mark.parametrize(("sites", "classes", "domain", "content"), [(5, 2, 110, 242), (3, 3, 90, 210), (3, 2, 42, 98)])
 def test_controller_sizes(sites, classes, domain, content):
     network = DCAC(UNet(2, 1, [4, 7]), classes, sites)
     assert network.domain_controller.linear.weight.shape == (domain, sites)

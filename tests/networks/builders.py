@@ -13,9 +13,7 @@ def seeded():
 
 def standardise(features, first_axis):
     """A norm written out: over ``first_axis`` and all axes after it."""
-    variance, mean = torch.var_mean(
-        features, dim=tuple(range(first_axis, features.dim())), correction=0, keepdim=True
-    )
+    variance, mean = torch.var_mean(features, dim=tuple(range(first_axis, features.dim())), correction=0, keepdim=True)
     return (features - mean) / (variance + 1e-5).sqrt()
 
 

@@ -29,16 +29,12 @@ def test_heads_equal_a_convolution_for_each_sample_in_value_and_gradient(dims):
     for parameter in modules.parameters():
         torch.nn.init.normal_(parameter)
     features, sites, pooled = (
-        torch.randn(3, *shape, dtype=torch.double, requires_grad=True)
-        for shape in [(6, *SIZES[dims]), (2,), (5,)]
+        torch.randn(3, *shape, dtype=torch.double, requires_grad=True) for shape in [(6, *SIZES[dims]), (2,), (5,)]
     )
 
     batched = head(features, domain(sites), content(pooled))
     naive = torch.cat(
-        [
-            naive_head(head, features[[i]], domain.linear(sites[i]), content.linear(pooled[i]))
-            for i in range(3)
-        ]
+        [naive_head(head, features[[i]], domain.linear(sites[i]), content.linear(pooled[i])) for i in range(3)]
     )
 
     assert_close(batched, naive)

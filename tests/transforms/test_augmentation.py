@@ -28,9 +28,7 @@ def test_no_change_is_an_exact_centre_crop(shape, size):
     assert torch.equal(result["label"] > 0, image[centre][:, :1] > 0)
 
 
-@pytest.mark.parametrize(
-    ("shape", "rotate"), [((60, 90), 180), ((40, 50, 60), 30), ((40, 50, 60), [30, 30, 30])]
-)
+@pytest.mark.parametrize(("shape", "rotate"), [((60, 90), 180), ((40, 50, 60), 30), ((40, 50, 60), [30, 30, 30])])
 def test_image_and_label_move_together_and_rotation_keeps_shape(shape, rotate):
     batch = box_batch(shape)
     result = transforms.RandBatchAffined([120] * len(shape), rotate, shift=0.05, mirror_axes=[0, 1])(batch)
@@ -59,15 +57,25 @@ def test_magnification_and_mirror_axes():
 @pytest.mark.parametrize("shape", [(11, 17), (6, 9, 13)])
 def test_blur_matches_scipy(shape):
     images = torch.randn(2, 2, *shape)
-    expected = ndimage.gaussian_filter(
-        images.numpy(), 1.2, mode="nearest", radius=3, axes=range(2, images.dim())
-    )
+    expected = ndimage.gaussian_filter(images.numpy(), 1.2, mode="nearest", radius=3, axes=range(2, images.dim()))
     assert np.allclose(gaussian_blur(images, (1.2, 1.2)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(12, 18), (6, 8, 10)])
 @pytest.mark.parametrize(
-    "name", ["Noise", "Blur", "Gain", "Shift", "Contrast", "LowResolution", "BiasField", "Gamma"]
+    "name",
+    [
+        "Noise",
+        "Blur",
+        "Gain",
+        "Shift",
+        "Contrast",
+        "LowResolution",
+        "BiasField",
+        "Gamma",
+        "Sharpen",
+        "ToneCurve",
+    ],
 )
 def test_only_some_samples_change_and_the_input_is_left_alone(name, shape):
     images = torch.randn(40, 2, *shape)
@@ -86,7 +94,14 @@ def test_gamma():
 
     assert gamma().tolist() == pytest.approx([-1, -0.75, 0, 3], abs=1e-4)
     assert gamma(invert=True).tolist() == pytest.approx([-1, 0.75, 2, 3], abs=1e-4)
-    assert torch.std_mean(gamma(keep_statistics=True)) == pytest.approx(torch.std_mean(ramp))
+    assert np.allclose(torch.std_mean(gamma(keep_statistics=True)), torch.std_mean(ramp))
+
+
+def test_a_tone_curve_keeps_the_order_and_the_range():
+    ramp = torch.linspace(-2, 5, 60).view(1, 1, 6, 10).repeat(8, 1, 1, 1)
+    curved = transforms.RandBatchToneCurved(1, (1, 1))({"image": ramp})["image"].flatten(1)
+    assert (curved.diff() > 0).all()
+    assert torch.allclose(curved[:, [0, -1]], torch.tensor([-2.0, 5.0]), atol=1e-5)
 
 
 def test_hue_turns_colours_and_leaves_grey_alone():

@@ -64,9 +64,11 @@ def test_cropping_to_the_labelled_slices():
     label = torch.zeros(1, 7, 2, 3, dtype=torch.uint8)
     label[0, (2, 4), 1, 1] = 1
     image = torch.arange(7.0).view(1, 7, 1, 1).expand(1, 7, 2, 3)
-    assert transforms.CropToLabelledSlicesd()({"image": image, "label": label})["image"][
-        0, :, 0, 0
-    ].tolist() == [2, 3, 4]
+    assert transforms.CropToLabelledSlicesd()({"image": image, "label": label})["image"][0, :, 0, 0].tolist() == [
+        2,
+        3,
+        4,
+    ]
 
 
 def test_only_the_largest_part_is_kept():

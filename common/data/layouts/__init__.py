@@ -35,17 +35,13 @@ LAYOUTS: dict[str, PublicLayout | Phantom] = {
     "endouda": PublicLayout(endoscopy.endouda, "{train,val,target}/{image,label}/"),
     "pranet-polyp": PublicLayout(endoscopy.pranet, "TrainDataset/ and TestDataset/, or {images,masks}/"),
     **{
-        name: PublicLayout(
-            partial(endoscopy.edd2020, finding=finding), f"originalImages/ and masks/NAME_{finding}.tif"
-        )
+        name: PublicLayout(partial(endoscopy.edd2020, finding=finding), f"originalImages/ and masks/NAME_{finding}.tif")
         for name, finding in (("edd2020", "BE"), ("edd2020-polyp", "polyp"))
     },
 }
 
 
-def prepare(
-    layout: str, source: Path | None, target: Path, *, cases: int | None = None, seed: int = 0
-) -> str:
+def prepare(layout: str, source: Path | None, target: Path, *, cases: int | None = None, seed: int = 0) -> str:
     """Write a data set to ``target``, and return a paragraph that says what it holds and lacks.
 
     Args:
@@ -61,9 +57,7 @@ def prepare(
     with new_folder(target) as folder:
         if isinstance(chosen, Phantom):
             if source is not None:
-                raise DgsegError(
-                    f"{layout} is generated and does not read {source}. Give only the new folder."
-                )
+                raise DgsegError(f"{layout} is generated and does not read {source}. Give only the new folder.")
             contents = write_cases(phantom_cases(chosen, cases, seed), folder)
             summary = (
                 f"Synthetic data ({layout}, seed {seed}): {chosen.description}. {contents} "

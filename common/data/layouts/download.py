@@ -39,9 +39,7 @@ class Download:
         """Name, image and label of each case in two folders."""
         for folder in (images, labels):
             if not folder.is_dir():
-                raise DgsegError(
-                    f"{folder} is missing. Unpack the whole download, and keep its folder names."
-                )
+                raise DgsegError(f"{folder} is missing. Unpack the whole download, and keep its folder names.")
         return self.pair(list_cases(images), list_cases(labels))
 
     def pair(

@@ -127,8 +127,6 @@ def _fill(outlines: Sequence[_Outline], headers: Mapping[str, Any], scan: Scan) 
         exact = apply_affine(ras_to_voxel @ LPS_TO_RAS, lps + np.array(header.ImagePositionPatient, float))
         voxels = np.rint(exact).astype(int)
         if (np.abs(exact - voxels) > _OFF_GRID).any() or ((voxels < 0) | (voxels >= scan.shape)).any():
-            raise DgsegError(
-                f"{scan.name} has an annotated slice, {instance}, that is off its volume's grid."
-            )
+            raise DgsegError(f"{scan.name} has an annotated slice, {instance}, that is off its volume's grid.")
         classes[tuple(voxels.T)] = 1
     return Mask(classes, scan.affine)

@@ -45,7 +45,5 @@ PHANTOMS = {
     "covid": Phantom(chest.draw, 4, "chest volumes in Hounsfield units; label 1 is lesion"),
     "fundus": Phantom(fundus.draw, 16, "optic disc crops; label 1 is the rim and 2 the cup"),
     "polyp": Phantom(endoscopy.draw_polyp, 16, "endoscopy frames; label 255 is polyp", 255),
-    "barrett": Phantom(
-        endoscopy.draw_barrett, 16, "endoscopy frames; label 255 is Barrett's oesophagus", 255
-    ),
+    "barrett": Phantom(endoscopy.draw_barrett, 16, "endoscopy frames; label 255 is Barrett's oesophagus", 255),
 }

@@ -76,15 +76,11 @@ def _picture(frames: list[Frame], path: Path) -> Scan:
     shape = (len(frames), first.Rows, first.Columns)
     check_picture_size(shape[1:], path)
     if np.prod(shape) > MAX_CLIP_PIXELS:
-        raise DgsegError(
-            f"{path} is {describe(shape)}, over {MAX_CLIP_PIXELS:,} pixels. Export a shorter clip."
-        )
+        raise DgsegError(f"{path} is {describe(shape)}, over {MAX_CLIP_PIXELS:,} pixels. Export a shorter clip.")
     planes = np.empty((3, *shape), np.uint8 if first.BitsAllocated <= 8 else np.int32)
     _decode(frames, _colours, planes.swapaxes(0, 1))
     pixels, notes = to_bytes(planes, path)
-    return Scan(
-        pixels if len(frames) > 1 else pixels[:, 0], None, str(path), DicomHeader(tuple(frames)), notes
-    )
+    return Scan(pixels if len(frames) > 1 else pixels[:, 0], None, str(path), DicomHeader(tuple(frames)), notes)
 
 
 def _colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
@@ -99,9 +95,7 @@ def _colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
 def _check_not_video(path: Path, dataset: Dataset) -> None:
     syntax = dataset.file_meta.get("TransferSyntaxUID")
     if syntax in uid.MPEGTransferSyntaxes:
-        raise DgsegError(
-            f"{path} is video ({syntax.name}), which is not read. Export its frames as pictures."
-        )
+        raise DgsegError(f"{path} is video ({syntax.name}), which is not read. Export its frames as pictures.")
 
 
 def _decode(frames: list[Frame], convert: Callable[[np.ndarray, Frame], np.ndarray], out: np.ndarray) -> None:

@@ -40,9 +40,7 @@ def make_seg(
     for frame in frames:
         for keyword in _REFERENCED:
             if not frame.get(keyword):
-                raise DgsegError(
-                    f"{frame} has no {keyword} for a DICOM SEG to refer to. Ask for NIfTI output."
-                )
+                raise DgsegError(f"{frame} has no {keyword} for a DICOM SEG to refer to. Ask for NIfTI output.")
     planes = classes.reshape(-1, *classes.shape[-2:]) if scan.affine is None else classes.T
     segments = np.empty((*planes.shape, len(structures)), np.uint8)
     for number, members in enumerate(structures.values()):

@@ -115,11 +115,7 @@ def choose_series(frames: list[Frame], kind: str, path: Path) -> tuple[list[Fram
     every = [Series(group) for group in groups.values()]
     target = _TARGETS[kind]
     volumes = [s for s in every if s.typical.get("Modality") == kind.upper() and not s.is_localiser]
-    suited = [
-        s
-        for s in volumes
-        if len(s.frames) > 1 and s.plane == "axial" and not s.says(_SCOUT) and target.suits(s)
-    ]
+    suited = [s for s in volumes if len(s.frames) > 1 and s.plane == "axial" and not s.says(_SCOUT) and target.suits(s)]
     # A series given alone is the user's choice, and de-identification may have removed what identifies it.
     if len(every) == 1 and volumes:
         doubt = Doubt(f"By its header, {every[0]} does not look like {target.name}.")

@@ -36,9 +36,7 @@ def stack(frames: list[Frame], path: Path) -> tuple[list[Frame], np.ndarray, tup
     # PixelSpacing gives the distance between rows first. The step keeps a tilted gantry's shear.
     matrix = np.column_stack([across * spacing[1], down * spacing[0], step])
     tilt = np.degrees(np.arccos(min(1, step @ normal / np.linalg.norm(step))))
-    notes = (
-        (f"The gantry was tilted by {tilt:.1f} degrees; the true geometry was kept.",) if tilt > 0.5 else ()
-    )
+    notes = (f"The gantry was tilted by {tilt:.1f} degrees; the true geometry was kept.",) if tilt > 0.5 else ()
     return frames, LPS_TO_RAS @ from_matvec(matrix, positions[0]), notes
 
 
