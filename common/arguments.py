@@ -25,6 +25,19 @@ def as_count(value: Any, setting: str, least: int = 1) -> int:
     return int(value)
 
 
+def as_flag(value: Any, setting: str) -> bool:
+    """Fire leaves ``false`` as text, which Python takes for true."""
+    if str(value).lower() not in ("true", "false"):
+        raise DgsegError(f"{setting} is {value!r}. Use true or false.")
+    return str(value).lower() == "true"
+
+
+def as_size(value: Any, setting: str) -> list[int]:
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
+        raise DgsegError(f"{setting} is {value!r}. Give a length for each axis, as in [128,128].")
+    return [as_count(length, f"A length in {setting}") for length in value]
+
+
 def as_sites(value: Any, sites: Collection[str], setting: str) -> list[str]:
     """The sites that ``value`` names: a list, comma-separated text, or a name that became a number."""
     if value is None or value == "":

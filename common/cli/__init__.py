@@ -99,3 +99,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except DgsegError as error:
         print(f"dgseg: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,7 +1,7 @@
 """Cases, checks, splits and sampling. Importing this does not import torch."""
 
 from common.data.cache import CaseCache
-from common.data.cases import Case, find_cases, select_sites
+from common.data.cases import Case, find_cases
 from common.data.sampling import PatchSampler
 from common.data.split import Split
 from common.data.statistics import ct_window, median_spacing
@@ -18,5 +18,4 @@ __all__ = [
     "ct_window",
     "find_cases",
     "median_spacing",
-    "select_sites",
 ]

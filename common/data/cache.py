@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from common.data.survey import READERS
+from common.errors import DgsegError
 
 _FOREGROUND_POINTS = 512
 
@@ -42,6 +43,8 @@ class CaseCache:
         limit_gb: float = 4.0,
         spill_dir: str | Path | None = None,
     ) -> None:
+        if not isinstance(limit_gb, int | float):
+            raise DgsegError(f"cache_limit_gb is {limit_gb!r}. Give a plain number of gigabytes.")
         self.data = data
         self.transform = transform
         self.limit_bytes = limit_gb * 1e9

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from common import io
-from common.arguments import as_path, as_sites
 from common.errors import DgsegError
+from common.io.files import IMAGE_SUFFIXES, claims_dicom, entries, has_suffix
 
 OFFICIAL_SPLITS = ("", "train", "val", "test")
+_OUR_TABLES = ("split.csv", "summary.csv", "results.csv", "problems.csv")
 _LAYOUT = "Expected SITE/images/CASE.ext and SITE/labels/CASE.ext, or images/ and labels/ for one site."
 
 
@@ -49,23 +50,17 @@ def find_cases(dataset_dir: Path) -> tuple[list[Case], list[str]]:
         if not images and not labels:
             problems.append(f"{folder} holds no cases. {_LAYOUT}")
         cases += [
-            Case(image=str(path), label=str(labels[name]), site=site, case=name, patient="", split="")
+            Case(image=str(path), label=str(labels[name]), site=site, case=name, patient=f"{site}/{name}", split="")
             for name, path in images.items()
             if name in labels
         ]
     if not cases and not problems:
         raise DgsegError(f"The data folder {dataset_dir} holds no cases. {_LAYOUT}")
-    _assign_patients(cases, dataset_dir / "patients.csv", problems)
+    try:
+        _assign_patients(cases, *_patient_table(dataset_dir), problems)
+    except DgsegError as error:
+        problems.append(str(error))
     return cases, problems
-
-
-def select_sites(dataset_dir: Any, sites: Any = None) -> list[Case]:
-    """The cases of the named sites, or of all sites. Of a site with an official test split, only that."""
-    folder = as_path(dataset_dir, "dataset_dir")
-    cases, problems = find_cases(folder)
-    refuse(problems, folder)
-    known = site_names(cases)
-    return [case for site in as_sites(sites, known, "sites") or known for case in test_cases(cases, site)]
 
 
 def site_names(cases: list[Case]) -> list[str]:
@@ -78,19 +73,28 @@ def test_cases(cases: list[Case], site: str) -> list[Case]:
 
 
 def _site_folders(dataset_dir: Path, problems: list[str]) -> dict[str, Path]:
-    folders = [path for path in sorted(dataset_dir.iterdir()) if path.is_dir() and not io.is_clutter(path)]
-    sites = {path.name: path for path in folders if (path / "images").is_dir() or (path / "labels").is_dir()}
+    folders = [path for path in entries(dataset_dir) if path.is_dir()]
+    sites = {path.name: path for path in folders if {"images", "labels"} & {entry.name for entry in entries(path)}}
     if (dataset_dir / "images").is_dir():
         if sites:
             problems.append(f"{dataset_dir} has both its own images/ and the sites {', '.join(sites)}. {_LAYOUT}")
         return {dataset_dir.resolve().name: dataset_dir}
-    # A site whose folders are misnamed must not drop out unnoticed; a run kept beside the sites may.
+    # A site that is laid out wrongly must not drop out unnoticed.
     problems += [
-        f"{path} is not a site, as it has no images/ folder. {_LAYOUT}"
+        f"{path} holds images but is not a site, as it has no images/ folder. {_LAYOUT}"
         for path in folders
-        if path.name not in sites and any(path.iterdir()) and not (path / "run.json").exists()
+        if path.name not in sites and _holds_images(path)
     ]
     return sites
+
+
+def _holds_images(folder: Path) -> bool:
+    """Whether there are images at any depth, apart from those that we wrote."""
+    inside = entries(folder)
+    return not any(entry.name in _OUR_TABLES for entry in inside) and any(
+        _holds_images(entry) if entry.is_dir() else has_suffix(entry, IMAGE_SUFFIXES) or claims_dicom(entry)
+        for entry in inside
+    )
 
 
 def _by_name(folder: Path, problems: list[str]) -> dict[str, Path]:
@@ -109,18 +113,27 @@ def _as_spreadsheet_saves(name: str) -> str:
     return str(int(name)) if name.isdecimal() else name
 
 
-def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> None:
+def _patient_table(dataset_dir: Path) -> tuple[Path, list[dict[str, str]]]:
+    """The table's path and rows. One site's folder, given alone, keeps its rows of its data set's table."""
+    table, folder = dataset_dir / "patients.csv", dataset_dir.resolve()
+    is_one_site = (dataset_dir / "images").is_dir()
+    if is_one_site and not table.is_file():
+        table = folder.with_name("patients.csv")
+    rows = io.read_table(table, ("site", "case", "patient")) if table.is_file() else []
+    if is_one_site and table.parent != dataset_dir:
+        return table, [row for row in rows if row["site"] in (folder.name, _as_spreadsheet_saves(folder.name))]
+    if is_one_site and len({row["site"] for row in rows}) == 1:
+        return table, [row | {"site": folder.name} for row in rows]
+    return table, rows
+
+
+def _assign_patients(cases: list[Case], table: Path, rows: list[dict[str, str]], problems: list[str]) -> None:
     by_key = {(case["site"], case["case"]): case for case in cases}
     # A spreadsheet saves the name 001 as 1.
     by_number = defaultdict(list)
     for site, name in by_key:
         by_number[_as_spreadsheet_saves(site), _as_spreadsheet_saves(name)].append((site, name))
     listed: dict[tuple[str, str], tuple[str, str]] = {}
-    try:
-        rows = io.read_table(table, ("site", "case", "patient")) if table.is_file() else []
-    except DgsegError as error:
-        rows = []
-        problems.append(str(error))
     for row in rows:
         key = row["site"], row["case"]
         if key not in by_key:
@@ -134,6 +147,6 @@ def _assign_patients(cases: list[Case], table: Path, problems: list[str]) -> Non
             problems.append(f"{where} with the split {row['split']!r}. Use train, val, test or nothing.")
         elif listed.setdefault(key, entry) != entry:
             problems.append(f"{where} twice, with different entries. Keep one.")
-    for key, case in by_key.items():
-        patient, case["split"] = listed.get(key, ("", ""))
-        case["patient"] = patient or "/".join(key)
+    for key, (patient, split) in listed.items():
+        by_key[key]["patient"] = patient or by_key[key]["patient"]
+        by_key[key]["split"] = split

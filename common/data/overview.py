@@ -71,9 +71,8 @@ def _contact_sheet(survey: Survey, cases: list[Case]) -> Image.Image:
     width = _SHEET_WIDTH // columns
     tiles = []
     for case in cases:
-        scan = task.read_scan(case["image"])
-        label = io.regrid(task.read_label(case["label"], scan), scan.shape, scan.affine)
-        tiles.append(ImageOps.contain(io.render_preview(label.classes, scan, task.structures), (width - 4, width - 4)))
+        scan, classes = task.read_case(case)
+        tiles.append(ImageOps.contain(io.render_preview(classes, scan, task.structures), (width - 4, width - 4)))
     height = max(tile.height for tile in tiles) + _CAPTION
     sheet = Image.new("RGB", (_SHEET_WIDTH, height * math.ceil(len(tiles) / columns)))
     for index, (case, tile) in enumerate(zip(cases, tiles, strict=True)):

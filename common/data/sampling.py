@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from common.arguments import as_count
+from common.arguments import as_count, as_size
 from common.data.cache import CaseCache
 
 
@@ -45,7 +45,7 @@ class PatchSampler:
     ) -> None:
         self.dataset = dataset
         self.batch_size = as_count(batch_size, "batch_size")
-        self.patch_size = np.array(patch_size)
+        self.patch_size = np.array(as_size(patch_size, "patch_size"))
         self.margin = np.ceil(self.patch_size * np.array(margin)).astype(int)
         self.foreground_share = foreground_share
         self.balance_sites = balance_sites

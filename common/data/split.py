@@ -43,6 +43,7 @@ class Split:
         sources = [case for case in cases if case["site"] not in self.held_out]
         self._refuse_shared_patients(cases, sources)
 
+        self.source_sites = site_names(sources)
         roles = {case["patient"]: case["split"] for case in sources if case["split"] in ("val", "test")}
         for site in site_names(sources):
             patients = {case["patient"] for case in sources if case["site"] == site}

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from common import io
 from common.data.split import Split
 
 
@@ -16,11 +15,9 @@ def median_spacing(split: Split) -> list[float]:
 def ct_window(split: Split) -> dict[str, float]:
     """The 0.5 and 99.5 percentiles, mean and deviation of the training cases' foreground."""
     split.require_data()
-    task, samples = split.survey.task, []
-    for case in split.train:
-        scan = task.read_scan(case["image"])
-        label = io.regrid(task.read_label(case["label"], scan), scan.shape, scan.affine)
-        samples.append(scan.pixels[0][label.classes > 0][::10].copy())
+    samples = [
+        scan.pixels[0][classes > 0][::10].copy() for scan, classes in map(split.survey.task.read_case, split.train)
+    ]
     values = np.concatenate(samples).astype(np.float64)
     low, high = np.percentile(values, [0.5, 99.5]).tolist()
     return {"low": low, "high": high, "mean": float(values.mean()), "deviation": float(values.std())}

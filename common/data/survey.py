@@ -1,6 +1,7 @@
 """Opening every case once, to find everything that is wrong with a data set."""
 
 import hashlib
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,14 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 from tqdm import tqdm
 
 from common import io
-from common.arguments import as_path
-from common.data.cases import Case, find_cases, refuse
+from common.arguments import as_path, as_sites
+from common.data.cases import Case, find_cases, refuse, site_names, test_cases
 from common.data.orientation import to_working_axes, working_spacing
 from common.data.task import Task
 from common.errors import DgsegError
+
+logger = logging.getLogger(__name__)
 
 # Each reader may hold a whole CT.
 READERS = min(os.cpu_count() or 1, 4)
@@ -52,12 +56,17 @@ class Survey:
     """A data set's cases, with its errors, which stop training, and its warnings, which do not.
 
     With no ``dataset_dir`` it is empty, since MONAI builds a bundle's components just to check them.
+
+    Args:
+        sites: look only at these.
     """
 
-    def __init__(self, dataset_dir: Any, task: Task) -> None:
+    def __init__(self, dataset_dir: Any, task: Task, sites: Any = None) -> None:
         self.dataset_dir = dataset_dir
         self.task = task
         self.cases, self.errors = ([], []) if dataset_dir is None else find_cases(self.folder)
+        if chosen := as_sites(sites, site_names(self.cases), "sites"):
+            self.cases = [case for case in self.cases if case["site"] in chosen]
         self.warnings: list[str] = []
         self.findings: dict[str, Findings] = {}
         with ThreadPoolExecutor(READERS) as pool:
@@ -79,7 +88,16 @@ class Survey:
         """The cases, or one error that lists all that is wrong with them."""
         if self.errors:
             refuse(self.errors, self.folder)
+        if self.warnings:
+            more = len(self.warnings) - 1
+            logger.warning(self.warnings[0] + (f" (`dgseg check` lists this and {more} more.)" if more else ""))
         return self.cases
+
+    def cases_to_score(self) -> list[Case]:
+        """The usable cases. Of a site with an official test split, only that."""
+        refuse(self.errors, self.folder)
+        cases = self.usable_cases()
+        return [case for site in site_names(cases) for case in test_cases(cases, site)]
 
     def _inspect(self, case: Case) -> tuple[Findings | None, list[str], list[str]]:
         try:
@@ -113,16 +131,17 @@ class Survey:
 
     def _find_repeated_images(self) -> None:
         readable = [case for case in self.cases if case["image"] in self.findings]
+        patients = DisjointSet(case["patient"] for case in self.cases)
         for group in _groups(readable, lambda case: self.findings[case["image"]].image_digest):
             files = " and ".join(case["image"] for case in group)
             if len({case["site"] for case in group}) > 1:
                 self.errors.append(f"{files} are the same image in different sites. Keep it in one.")
                 continue
             self.warnings.append(f"{files} are the same image. They are kept together, as one patient.")
-            patients = {case["patient"] for case in group}
-            for case in self.cases:
-                if case["patient"] in patients:
-                    case["patient"] = min(patients)
+            for case in group:
+                patients.merge(group[0]["patient"], case["patient"])
+        for case in self.cases:
+            case["patient"] = patients[case["patient"]]
 
     def _find_straddling_patients(self) -> None:
         for group in _groups(self.cases, lambda case: case["patient"]):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,11 @@ class Task:
         """The label of ``scan`` as class numbers, on the label's own grid."""
         classes = {value: number for number, values in enumerate(self.label_values) for value in values}
         return io.read_label(Path(path), scan, classes)
+
+    def read_case(self, case: Mapping[str, Any]) -> tuple[io.Scan, np.ndarray]:
+        """A data list entry's scan, and its label's classes on the scan's grid."""
+        scan = self.read_scan(case["image"])
+        return scan, io.regrid(self.read_label(case["label"], scan), scan.shape, scan.affine).classes
 
     def missing_structures(self, classes: np.ndarray) -> list[str]:
         """Those of ``always_present`` that a class map lacks."""

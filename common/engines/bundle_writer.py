@@ -1,6 +1,7 @@
 """Writing the trained bundle: the weights, and configs that state what was really used."""
 
 import copy
+import hashlib
 import json
 import logging
 import shutil
@@ -12,37 +13,18 @@ from typing import Any
 import monai
 import numpy as np
 import torch
-from monai.bundle import ConfigParser
 
 import common
 from common.engines.checkpoints import save_tensors
 from common.engines.invocation import current_invocation, read_config
 from common.engines.loading import FORMAT, load_weights
-from common.errors import DgsegError
+from common.engines.stored_configs import literal, stored_configs
 from common.io import atomic_path
 from common.methods import Method
 
 logger = logging.getLogger(__name__)
 
-# The model itself. Every config of a bundle holds the same, with no reference to a setting of one run.
-MODEL_IDS = ("task", "network_def", "preprocessing", "inferer", "postprocessing")
-
-# What may name a path, a case or a held-out site. These go back to the bundle's defaults.
-_PRIVATE_IDS = (
-    "bundle_root",
-    "dataset_dir",
-    "output_dir",
-    "holdout",
-    "device",
-    "survey",
-    "split",
-    "run_folder",
-    "train#dataset#data",
-    "train#dataset#spill_dir",
-    "train#handlers",
-    "validate#dataset#data",
-    "test",
-)
+_CARD_BEGINS = "<!-- The recipe's model card -->\n\n"
 
 
 class BundleWriter:
@@ -58,8 +40,9 @@ class BundleWriter:
         self.folder = Path(folder)
         parser = current_invocation().parser
         # Now and not after training, so that a config that cannot be stored costs no hours.
-        self.configs = self._configs(parser)
+        self.configs = stored_configs(parser, self.source)
         self.configs["metadata.json"] = self._metadata(parser.get("_meta_"), training, literal(parser, "patch_size"))
+        self.card = self._model_card(training)
 
     def run(self) -> None:
         if not self.folder.exists():
@@ -80,30 +63,19 @@ class BundleWriter:
             for name, tensor in self.network.state_dict().items()
         }
         save_tensors(weights, folder / "models" / "model.pt")
+        metadata = self.configs["metadata.json"]
+        digest = hashlib.sha256((folder / "models" / "model.pt").read_bytes()).hexdigest()
+        metadata["dgseg"]["model"] = f"{metadata['version']}+{digest[:10]}"
         files = {
             f"configs/{name}": (json.dumps(config, indent=4) + "\n").encode() for name, config in self.configs.items()
         }
-        files["docs/README.md"] = self._model_card().encode()
+        files["docs/README.md"] = self.card.encode()
         for name in ("LICENSE", "configs/logging.conf", "configs/paper.json", "docs/data_license.txt"):
             if (self.source / name).is_file():
                 files[name] = (self.source / name).read_bytes()
         for name, content in files.items():
             with atomic_path(folder / name) as temporary:
                 temporary.write_bytes(content)
-
-    def _configs(self, parser: ConfigParser) -> dict[str, Any]:
-        model = {name: literal(parser, name) for name in MODEL_IDS if name != "network_def"}
-        model["network_def"] = literal(parser, "network")
-        del model["network_def"]["encoder_weights"]
-        defaults = ConfigParser(read_config(self.source, "train.json"))
-        train = ConfigParser({key: copy.deepcopy(value) for key, value in parser.get().items() if key != "_meta_"})
-        for name in _PRIVATE_IDS:
-            if name in defaults:
-                train[name] = defaults[name]
-        if Path(str(train["encoder_weights"])).is_file():
-            train["encoder_weights"] = defaults["encoder_weights"]
-        others = {name: read_config(self.source, name) for name in ("evaluate.json", "inference.json")}
-        return {name: config | model for name, config in {"train.json": train.get(), **others}.items()}
 
     def _metadata(
         self, given: Mapping[str, Any] | None, training: Mapping[str, Any], patch_size: Sequence[int]
@@ -123,33 +95,13 @@ class BundleWriter:
             "dgseg": {"format": FORMAT, "version": common.__version__, "training": dict(training)},
         }
 
-    def _model_card(self) -> str:
-        run = self.configs["metadata.json"]["dgseg"]["training"]
-        divider = "\n---\n\n"
-        recipe = (self.source / "docs" / "README.md").read_text(encoding="utf-8").split(divider)[-1]
-        sites = ", ".join(f"`{site.replace('`', '')}`" for site in run["sites"])
+    def _model_card(self, training: Mapping[str, Any]) -> str:
+        path = self.source / "docs" / "README.md"
+        recipe = path.read_text(encoding="utf-8").split(_CARD_BEGINS)[-1] if path.is_file() else ""
+        sites = ", ".join(f"`{site.replace('`', '')}`" for site in training["sites"])
         return (
-            f"These weights were trained with `{run['method']}` for {run['steps']} steps (seed {run['seed']}) on "
-            f"{run['cases']} cases of {sites}. Their terms of use follow from that data. The card below describes "
-            f"the default recipe: its scores were not measured on these weights.\n{divider}{recipe}"
+            f"These weights were trained with `{training['method']}` for {training['steps']} steps (seed "
+            f"{training['seed']}) on {training['cases']} cases of {sites}. Their terms of use follow from that data. "
+            f"The card below describes the default recipe: its scores were not measured on these weights.\n\n"
+            f"{_CARD_BEGINS}{recipe}"
         )
-
-
-def literal(parser: ConfigParser, name: str) -> Any:
-    """The config at ``name``, with each setting and expression in it replaced by its value."""
-    node = parser[name]
-    if isinstance(node, dict):
-        return {key: literal(parser, f"{name}#{key}") for key in node}
-    if isinstance(node, list):
-        return [literal(parser, f"{name}#{index}") for index in range(len(node))]
-    if isinstance(node, str) and node.startswith("@"):
-        return node if node[1:] in MODEL_IDS else literal(parser, node[1:])
-    if isinstance(node, str) and node.startswith("$") and "@" in node:
-        try:
-            return json.loads(json.dumps(parser.get_parsed_content(name)))
-        except TypeError:
-            raise DgsegError(
-                f"{name} is an expression whose value cannot be stored in the trained bundle. Write it as a "
-                "_target_ component, or without references."
-            ) from None
-    return node

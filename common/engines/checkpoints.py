@@ -76,7 +76,8 @@ class Checkpoints:
 
     def _after_epoch(self) -> None:
         state, network = self.trainer.state, self.trainer.network
-        dice = self.validator.state.metrics.get("validation_dice") if self.validator else None
+        # Taken away, so that an epoch with no validation cannot inherit the last one's score.
+        dice = self.validator.state.metrics.pop("validation_dice", None) if self.validator else None
         # Weights from before the last phase are not yet the method's.
         last_phase = max(network.phases().values(), default=0) * self.trainer.max_steps
         eligible = self.keep == "best" and state.iteration > last_phase

@@ -11,7 +11,7 @@ from monai import engines
 from tqdm import tqdm
 
 from common import io
-from common.arguments import as_path
+from common.arguments import as_flag, as_path
 from common.engines.predictor import Predictor
 from common.engines.progress import progress_bar
 from common.errors import DgsegError
@@ -38,6 +38,7 @@ class CaseEngine(engines.Evaluator):
         self._register_handlers(val_handlers)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self.predictor.require_weights()
         self.rows = []
         if total := self.state.epoch_length:
             with progress_bar(self._title, total, "case") if self._title else tqdm(disable=True) as self._bar:
@@ -61,7 +62,8 @@ def _score(
 ) -> list[dict[str, Any]]:
     task = predictor.task
     scan = task.read_scan(case["image"])
-    label = task.read_label(case["label"], scan)
+    # A label saved as its bounding box must not hide the false positives outside it.
+    label = io.pad_to_cover(task.read_label(case["label"], scan), scan.shape, scan.affine)
     classes = predictor.classify(scan)
     names = {"site": case.get("site", ""), "case": case.get("case") or io.case_name(case["image"])}
     if previews:
@@ -87,7 +89,7 @@ class Evaluator(CaseEngine):
     """Scores cases on their labels' grids, and writes ``cases.csv``, ``summary.csv`` and ``previews/``.
 
     Args:
-        training: the ``method``, ``seed`` and source ``sites`` of the model.
+        training: the ``method``, ``seed`` and ``source_sites`` of the model.
         one_way_asd: measure ASD from prediction to label only, as the DCAC paper does.
         gland_slices: add the Dice on the slices that hold the label, the DCAC paper's protocol.
         replace: overwrite the scores that ``output_dir`` already holds.
@@ -109,12 +111,17 @@ class Evaluator(CaseEngine):
         if not replace and (self.folder / "cases.csv").exists():
             raise DgsegError(f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it.")
         self.training = training
-        self.options = {"one_way_asd": one_way_asd, "gland_slices": gland_slices}
+        self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
         model = {"method": self.training["method"], "seed": self.training["seed"]}
-        unseen = {"site_unseen": case["site"] not in self.training["sites"]}
-        return [model | row | unseen for row in _score(self.predictor, case, self.folder / "previews", **self.options)]
+        protocol = {
+            "one_way_asd": self.options["one_way_asd"],
+            "site_unseen": case["site"] not in self.training["source_sites"],
+        }
+        return [
+            model | row | protocol for row in _score(self.predictor, case, self.folder / "previews", **self.options)
+        ]
 
     def conclude(self) -> None:
         summary = summarise(self.rows)

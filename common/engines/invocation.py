@@ -77,7 +77,7 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     if asked not in (run_id, "run") and not added_by_user:
         raise DgsegError(f"{config} has no run id {asked!r}. Use `python -m monai.bundle run {run_id} ...`.")
     known = dict(_settings(original))
-    referenced = {name.replace("::", "#") for name in re.findall(r"@([\w#:]+)", json.dumps(actual, default=str))}
+    referenced = referenced_ids(actual)
     for name, value in _settings(actual):
         is_read = name in known or any(f"{reference}#".startswith(f"{name}#") for reference in referenced)
         if not is_read and not name.startswith("_") and name not in _READ_BY_MONAI and not _is_program(value):
@@ -88,6 +88,10 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
             advice = f"Did you mean {close[0]!r}?" if close else f"Its settings include: {', '.join(plain)}."
             raise DgsegError(f"{config} has no setting {name!r}. {advice}")
     _check_arguments(actual)
+
+
+def referenced_ids(config: Any) -> set[str]:
+    return {name.replace("::", "#") for name in re.findall(r"@([\w#:]+)", json.dumps(config, default=str))}
 
 
 def _check_arguments(node: Any) -> None:
@@ -122,5 +126,7 @@ def _is_program(value: Any) -> bool:
 def _show_user_errors_plainly(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     if cause := user_error(error):
         print(f"dgseg: {cause}", file=sys.stderr)
+    elif kind is KeyboardInterrupt:
+        print("dgseg: Interrupted. The same training command resumes from its last checkpoint.", file=sys.stderr)
     else:
         sys.__excepthook__(kind, error, trace)

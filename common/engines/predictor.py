@@ -111,7 +111,7 @@ class Predictor:
             return np.stack([self.classify(replace(scan, pixels=frame)) for frame in scan.pixels.swapaxes(0, 1)])
         with unwrapped(), eval_mode(self.network):
             data = self.preprocessing({"image": scan})
-            image = convert_to_tensor(data.pop("image"), device=self.hardware.device, track_meta=False)
+            image = convert_to_tensor(data["image"], device=self.hardware.device, track_meta=False)
             with self.hardware.autocast():
                 probabilities = self.inferer(image[None], lambda batch: self.network(self.hardware.lay_out(batch)))[0]
             if not probabilities.sum().isfinite():

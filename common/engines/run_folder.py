@@ -4,7 +4,8 @@ import hashlib
 import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,25 @@ from common.arguments import as_path
 from common.data import Split
 from common.engines.invocation import current_invocation
 from common.errors import DgsegError
+from common.io.files import writing
 
 logger = logging.getLogger(__name__)
 
 # Settings that may change between a run and its resumption.
-_INCIDENTAL = ("_meta_", "bundle_root", "dataset_dir", "output_dir", "device", "cache_limit_gb")
+_INCIDENTAL = ("_meta_", "bundle_root", "dataset_dir", "output_dir", "device", "cache_limit_gb", "checkpoint_seconds")
 _RESULTS = ("checkpoint.pt", "bundle", "cases.csv", "summary.csv", "previews")
 _LEFTOVERS = (".*-checkpoint.pt", ".*-bundle")
+
+
+@contextmanager
+def _logged_to(path: Path) -> Iterator[None]:
+    with closing(logging.FileHandler(path, encoding="utf-8")) as log, logging_redirect_tqdm():
+        log.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger("common").addHandler(log)
+        try:
+            yield
+        finally:
+            logging.getLogger("common").removeHandler(log)
 
 
 class RunFolder:
@@ -49,26 +62,16 @@ class RunFolder:
         if self._is_finished():
             logger.info(f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}.")
             return
-        lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            lock.acquire()
-        except Timeout:
-            raise DgsegError(f"Another process is training in {self.path}. Stop it or wait for it.") from None
-        except OSError as error:
-            raise DgsegError(f"{self.path} cannot be written ({error}). Choose another --output_dir.") from error
-        log = logging.FileHandler(self.path / "train.log", encoding="utf-8")
-        log.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        logging.getLogger("common").addHandler(log)
-        try:
-            self._begin()
-            with logging_redirect_tqdm():
+            with writing(self.path), FileLock(self.path / ".lock", timeout=0), _logged_to(self.path / "train.log"):
+                self._begin()
                 for stage in stages:
                     stage.run()
-            self._write_record(finished=True)
-        finally:
-            logging.getLogger("common").removeHandler(log)
-            log.close()
-            lock.release()
+                self._write_record(finished=True)
+        except DgsegError as error:
+            if isinstance(error.__cause__, Timeout):
+                raise DgsegError(f"Another process is training in {self.path}. Stop it or wait for it.") from None
+            raise
 
     def _begin(self) -> None:
         for leftover in (path for pattern in _LEFTOVERS for path in self.path.glob(pattern)):
@@ -76,22 +79,23 @@ class RunFolder:
         self._write_record(finished=False)
         rows = [{**case, "role": role} for role, case in self.split.roles()]
         io.write_table(self.path / "split.csv", ["site", "case", "patient", "role"], rows)
-        if warnings := self.split.survey.warnings:
-            more = f" (and {len(warnings) - 1} more notes, which `dgseg check` lists)" if warnings[1:] else ""
-            logger.warning(warnings[0] + more)
         if not self.split.validation:
             logger.info("No patient is set aside for validation, so the last weights are kept.")
 
     def _is_finished(self) -> bool:
         results = [name for name in _RESULTS if (self.path / name).exists()]
+        present = results + [name for name in ("run.json", "split.csv") if (self.path / name).exists()]
+        record_path = self.path / "run.json"
+        try:
+            earlier = json.loads(record_path.read_bytes())
+        except (OSError, ValueError):
+            earlier = None
+        if present and not (isinstance(earlier, dict) and earlier.keys() >= self._record.keys()):
+            raise DgsegError(
+                f"{self.path} already holds {present[0]}, from no run of ours. Choose another --output_dir."
+            )
         if not results:
             return False
-        record_path = self.path / "run.json"
-        if not record_path.is_file():
-            raise DgsegError(
-                f"{self.path} already holds {results[0]}, from no run of ours. Choose another --output_dir."
-            )
-        earlier = json.loads(record_path.read_bytes())
         old, new = earlier["settings"], self._record["settings"]
         if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
             difference = f"other settings ({', '.join(changed)})"

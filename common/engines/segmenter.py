@@ -3,13 +3,13 @@
 import itertools
 import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from common import io
-from common.arguments import as_path
+from common.arguments import as_flag, as_path
 from common.engines.evaluators import CaseEngine
 from common.engines.predictor import Predictor
 from common.errors import DgsegError
@@ -49,7 +49,7 @@ def _is_label(path: Path, top: Path) -> bool:
 class Segmenter(CaseEngine):
     """Writes ``masks/``, ``previews/`` and ``results.csv``. A bad input fails alone, and ``run`` raises at the end.
 
-    Earlier results in the folder stay. Only those of the same input and bundle are replaced.
+    Earlier results in the folder stay. Only those of the same input, model and format are replaced.
 
     Args:
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
@@ -66,8 +66,8 @@ class Segmenter(CaseEngine):
     ) -> None:
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
         self.output_dir = output_dir
-        self.nifti = nifti
-        self.previews = previews
+        self.nifti = as_flag(nifti, "nifti")
+        self.previews = as_flag(previews, "previews")
         self._bundle = " ".join(predictor.name)
         self._inputs = {path.resolve() for path in inputs}
         self._names = _distinct_names(inputs)
@@ -82,12 +82,14 @@ class Segmenter(CaseEngine):
             earlier = io.read_table(self._table, _COLUMNS) if self._table.exists() else []
         except DgsegError as error:
             raise DgsegError(f"{self._table} is not a table of dgseg's. Choose another output folder.") from error
-        self._results: dict[tuple[str, str], dict[str, Any]] = {(row["input"], row["bundle"]): row for row in earlier}
+        self._results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+        for row in earlier:
+            self._results[row["input"], row["bundle"]].append(row)
         try:
             super().run(global_epoch)
         finally:
             # Also after an interruption, so that no finished mask goes unlisted.
-            rows = self._results.values()
+            rows = list(itertools.chain(*self._results.values()))
             measured = [column for measure in self.predictor.measurements for column in measure.columns]
             io.write_table(self._table, list(dict.fromkeys(itertools.chain(_COLUMNS, measured, *rows))), rows)
         if failed := sum(row["status"] == "failed" for row in self.rows):
@@ -97,20 +99,21 @@ class Segmenter(CaseEngine):
         key = str(case), self._bundle
         row: dict[str, Any] = {"input": key[0], "bundle": key[1]}
         try:
-            row |= self._segment(case, self._results.get(key, {}))
+            row |= self._segment(case, self._results[key])
         except Exception as error:
             reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
             row |= {"status": "failed", "reason": reason}
         if row["status"] != "ok":
             logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
-        self._results[key] = row
+        still_on_disk = [old for old in self._results[key] if old.get("output") not in (None, "", row.get("output"))]
+        self._results[key] = [*still_on_disk, row]
         return [row]
 
     def conclude(self) -> None:
         counts = Counter(row["status"] for row in self.rows)
         logger.info(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}")
 
-    def _segment(self, path: Path, earlier: dict[str, Any]) -> dict[str, Any]:
+    def _segment(self, path: Path, earlier: list[dict[str, Any]]) -> dict[str, Any]:
         prediction = self.predictor.segment(path)
         suffix = io.mask_suffix(prediction.scan, self.nifti)
         mask, preview = self._free_paths(self._names[path], suffix, earlier)
@@ -120,10 +123,10 @@ class Segmenter(CaseEngine):
         written = {"output": mask, "preview": preview if self.previews else None}
         return written | {"status": prediction.status, "reason": prediction.reason} | prediction.measurements
 
-    def _free_paths(self, name: str, suffix: str, earlier: dict[str, Any]) -> tuple[str, str]:
+    def _free_paths(self, name: str, suffix: str, earlier: list[dict[str, Any]]) -> tuple[str, str]:
         def is_free(relative: str) -> bool:
             path = self.folder / relative
-            replaces_its_own = relative in (earlier.get("output"), earlier.get("preview"))
+            replaces_its_own = any(relative in (row.get("output"), row.get("preview")) for row in earlier)
             return (replaces_its_own or not path.exists()) and path.resolve() not in self._inputs
 
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))

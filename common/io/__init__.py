@@ -2,7 +2,7 @@
 
 from common.io.files import atomic_path, case_name, is_clutter
 from common.io.find import find_inputs, list_cases
-from common.io.grid import regrid, same_grid
+from common.io.grid import pad_to_cover, regrid, same_grid
 from common.io.labels import read_label
 from common.io.notes import Doubt
 from common.io.preview import render_preview, write_preview
@@ -21,6 +21,7 @@ __all__ = [
     "is_clutter",
     "list_cases",
     "mask_suffix",
+    "pad_to_cover",
     "read_label",
     "read_scan",
     "read_table",

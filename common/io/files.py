@@ -19,7 +19,7 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv")
 IMAGE_SUFFIXES = VOLUME_SUFFIXES + PICTURE_SUFFIXES + DICOM_SUFFIXES + VIDEO_SUFFIXES
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "system volume information"}
 
 
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
@@ -93,21 +93,29 @@ def reading(path: PathLike, what: str) -> Iterator[None]:
 
 
 @contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turn a full disk or a forbidden folder into a message that names ``path``."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DgsegError(f"{path} cannot be written: the disk is full. Free some space.") from error
+        raise DgsegError(f"{path} cannot be written ({error}). Choose another output folder.") from error
+
+
+@contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden sibling to write to, which becomes ``path`` only once it is whole and on disk."""
     path = Path(path)
     # The end of the name carries the suffixes; all of it might not fit the file system's limit.
     temporary = path.with_name(f".{secrets.token_hex(4)}-{path.name[-50:]}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DgsegError(f"{path} cannot be written: the disk is full. Free some space.") from error
-        raise DgsegError(f"{path} cannot be written ({error}). Choose another output folder.") from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
     finally:
         with suppress(OSError):
             temporary.unlink()

@@ -89,3 +89,18 @@ def regrid(mask: Mask, shape: Sequence[int], affine: np.ndarray | None) -> Mask:
     matrix[:3, 3] += 1e-4  # so that rounding noise does not decide ties between two neighbours
     moved = ndimage.affine_transform(classes, matrix, output_shape=tuple(shape), order=0, mode="grid-constant")
     return Mask(moved, affine)
+
+
+def pad_to_cover(mask: Mask, shape: Sequence[int], affine: np.ndarray | None) -> Mask:
+    """The mask with background added along its own axes until it reaches over another grid."""
+    if mask.affine is None or affine is None:
+        return mask
+    corners = np.array(list(itertools.product(*((0, size - 1) for size in shape))))
+    reached = np.rint(apply_affine(np.linalg.solve(mask.affine, affine), corners)).astype(int)
+    before = np.maximum(-reached.min(axis=0), 0)
+    after = np.maximum(reached.max(axis=0) + 1 - mask.classes.shape, 0)
+    if not before.any() and not after.any():
+        return mask
+    moved = mask.affine.copy()
+    moved[:3, 3] = apply_affine(mask.affine, -before)
+    return Mask(np.pad(mask.classes, np.column_stack([before, after])), moved)

@@ -14,6 +14,7 @@ from common.transforms.intensity import (
     RandBatchShiftd,
     RandBatchToneCurved,
 )
+from common.transforms.lungs import KeepNearLungsd
 from common.transforms.postprocessing import KeepLargestd, NestClassesd, ToSourceMaskd
 from common.transforms.preprocessing import (
     CropToLabelledSlicesd,
@@ -29,6 +30,7 @@ __all__ = [
     "CropAroundDiscd",
     "CropToLabelledSlicesd",
     "KeepLargestd",
+    "KeepNearLungsd",
     "NestClassesd",
     "RandBatchAffined",
     "RandBatchApertured",

@@ -24,13 +24,11 @@ class ReadScand(Transform):
         self.task = task
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        source = data["image"]
-        scan = source if isinstance(source, io.Scan) else self.task.read_scan(source)
-        result = {**data, "scan": scan, "image": scan.pixels}
         if "label" in data:
-            label = self.task.read_label(data["label"], scan)
-            result["label"] = io.regrid(label, scan.shape, scan.affine).classes[None]
-        return result
+            scan, classes = self.task.read_case(data)
+            return {**data, "scan": scan, "image": scan.pixels, "label": classes[None]}
+        scan = data["image"] if isinstance(data["image"], io.Scan) else self.task.read_scan(data["image"])
+        return {**data, "scan": scan, "image": scan.pixels}
 
 
 def _on_grid(data: Mapping[str, Any], shape: Sequence[int]) -> dict[str, Any]:

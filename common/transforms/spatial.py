@@ -9,6 +9,8 @@ from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional
 
+from common.arguments import as_size
+
 
 def _symmetric(*shape: int) -> Tensor:
     return 2 * torch.rand(shape) - 1
@@ -43,7 +45,7 @@ class RandBatchAffined(Transform):
         mirror_axes: Sequence[int] = (),
         padding: str = "zeros",
     ) -> None:
-        self.size = list(size)
+        self.size = as_size(size, "patch_size")
         self.rotate = torch.tensor(rotate, dtype=torch.float32).view(-1).deg2rad()
         self.rotate_prob = rotate_prob
         self.log_scale = [math.log(limit) for limit in scale]

@@ -13,8 +13,8 @@ from PIL import Image
 
 import common
 from common.cli import main
-from common.engines.bundle_writer import MODEL_IDS, literal
 from common.engines.loading import open_config
+from common.engines.stored_configs import MODEL_IDS, literal
 from common.errors import DgsegError
 from tests.support import BUNDLES, ROOT, config, dice, read_csv, read_json, run, same_tensors, train, weights
 
@@ -89,7 +89,7 @@ def test_the_trained_configs_hold_one_literal_model(bundle, trained):
     configs = [read_json(config(trained(bundle) / "bundle", name)) for name in ("train", "evaluate", "inference")]
     for key in MODEL_IDS:
         assert configs[0][key] == configs[1][key] == configs[2][key]
-        assert "@" not in json.dumps(configs[0][key]).replace("@task", "")
+        assert "@" not in json.dumps(configs[0][key]).replace("@task", "").replace("@patch_size", "")
     assert configs[0]["network_def"]["num_sites"] == 3
     assert "encoder_weights" not in configs[0]["network_def"]
 

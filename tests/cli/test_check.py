@@ -42,7 +42,7 @@ def test_every_problem_is_found_in_one_pass_and_stops_training(phantoms, tmp_pat
     images[5].write_bytes(images[5].read_bytes()[:500])
     for files in (images, labels):
         nib.save(nib.load(files[6]).as_reoriented([[2, -1], [0, 1], [1, -1]]), files[8])
-    (data / "St Mary" / "Images").mkdir(parents=True)
+    shutil.copytree(data / "synthetic_d", data / "St Mary" / "train")
     case, other = (images[index].name.split(".")[0] for index in (9, 13))
     (data / "patients.csv").write_text(
         f"site,case,patient\nsynthetic_a,gone,1\nsynthetic_c,{case},2\nsynthetic_d,{other},2\n"
@@ -55,7 +55,7 @@ def test_every_problem_is_found_in_one_pass_and_stops_training(phantoms, tmp_pat
         str(labels[4]),
         str(images[5]),
         f"{images[6]} and {images[8]} are the same image in different sites",
-        "St Mary is not a site",
+        "St Mary holds images but is not a site",
         "case 'gone'",
     ]
     assert main(["check", "prostate_mri", str(data), "-o", str(tmp_path / "report")]) == 1

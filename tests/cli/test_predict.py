@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from common.cli import main
-from tests.support import read_csv, shell, snapshot
+from tests.support import read_csv, shell, snapshot, train
 
 
 @pytest.fixture
@@ -93,3 +93,11 @@ def test_help_and_mistakes_do_not_wait_for_torch(arguments, tmp_path):
     result = shell([sys.executable, "-X", "importtime", "-c", script, *arguments], tmp_path)
     assert "dgseg" in result.stdout + result.stderr
     assert "argparse" in result.stderr and "torch" not in result.stderr
+
+
+def test_another_model_of_the_same_bundle_keeps_its_masks_apart(predict, frames, phantoms, tmp_path):
+    other = train("polyp", phantoms("polyp"), tmp_path / "run", method="deepall")
+    predict(frames[0], to=tmp_path / "out")
+    main(["predict", str(other / "bundle"), str(frames[0]), "-o", str(tmp_path / "out")])
+    rows = read_csv(tmp_path / "out" / "results.csv")
+    assert len({row["output"] for row in rows}) == len({row["bundle"] for row in rows}) == 2

@@ -108,3 +108,18 @@ def test_what_the_command_line_made_ambiguous_is_refused():
         as_sites(202401, ["202401", "2024_01"], "holdout")
     with pytest.raises(DgsegError, match=r"Put \./ before"):
         as_path(202401, "output_dir")
+
+
+def test_one_site_s_folder_keeps_its_patients_and_its_split(tmp_path):
+    rows = ["site,case,patient,split", "a,000,x,test", "a,001,x,test", "b,002,y,test"]
+    folder = data_set(tmp_path, {"a": 3, "b": 3}, "\n".join(rows))
+    assert names(Split(Survey(folder / "a", TASK)).train) == [("a", "002")]
+
+
+def test_our_own_outputs_and_notes_may_lie_beside_the_sites(tmp_path):
+    data_set(tmp_path, {"a": 2})
+    data_set(tmp_path / "runs" / "first", {"previews": 1})
+    (tmp_path / "notes").mkdir()
+    assert "runs holds images but is not a site" in Survey(tmp_path, TASK).errors[0]
+    (tmp_path / "runs" / "first" / "split.csv").touch()
+    assert Survey(tmp_path, TASK).errors == []

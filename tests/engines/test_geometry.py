@@ -25,7 +25,8 @@ class Threshold(torch.nn.Module):
         return torch.cat([-lead, lead], dim=1)
 
 
-def predictor(bundle, level, **overrides):
+def predictor(bundle, level):
+    overrides = {"postprocessing#transforms": [{"_target_": "common.transforms.ToSourceMaskd"}]}
     return open_config(
         bundle, "inference.json", network=Threshold(level), weights=None, **overrides
     ).get_parsed_content("predictor")

@@ -2,14 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import timm
 import torch
 from monai.bundle import ConfigParser
 
 import common
 from common.errors import DgsegError
-from tests.support import ROOT, command_line, config, quick_settings, read_json, run, shell, train, weights
+from tests.support import ROOT, command_line, config, quick_settings, read_json, run, shell, snapshot, train, weights
 
 PROSTATE = "prostate_mri"
 
@@ -24,6 +26,9 @@ PROSTATE = "prostate_mri"
         ({"holdout": "synthetic_x"}, "The sites are: synthetic_a, synthetic_b"),
         ({"holdout": "synthetic_a,synthetic_b,synthetic_c,synthetic_d"}, "left to train on"),
         ({"max_steps": 0}, "whole number"),
+        ({"patch_size": 128}, "a length for each axis"),
+        ({"one_way_asd": "no"}, "Use true or false"),
+        ({"cache_limit_gb": "4GB"}, "plain number"),
         ({"seed": "one"}, "whole number"),
         ({"validation_fraction": 10}, "validation_fraction"),
         ({"device": "gpu"}, "device 'gpu' is not available"),
@@ -121,3 +126,21 @@ def test_evaluating_does_not_overwrite_a_run_s_scores(trained, phantoms):
             dataset_dir=phantoms(PROSTATE),
             output_dir=folder,
         )
+
+
+def test_paths_typed_into_a_bundle_s_own_configs_stay_out_of_the_trained_bundle(phantoms, tmp_path, monkeypatch):
+    root = shutil.copytree(ROOT / "bundles" / PROSTATE, tmp_path / "mine", ignore=shutil.ignore_patterns("docs"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    torch.save(timm.create_model("resnet18").state_dict(), tmp_path / "secret.pth")
+    typed = {"data": str(phantoms(PROSTATE)), "dataset_dir": "@data", "output_dir": str(tmp_path / "run")}
+    quick = {"max_steps": 1, "batch_size": 2, "holdout": "synthetic_d", "encoder_weights": "~/secret.pth"}
+    for name, settings in (
+        ("train", typed | quick),
+        ("evaluate", typed | {"sites": "synthetic_d"}),
+        ("inference", typed),
+    ):
+        Path(config(root, name)).write_text(json.dumps(read_json(config(root, name)) | settings))
+    run("training", config(root), one_way_asd="true")
+    stored = b"".join(snapshot(tmp_path / "run" / "bundle").values())
+    assert [text for text in (str(tmp_path), typed["data"], "synthetic_d", "secret") if text.encode() in stored] == []
+    assert read_json(config(tmp_path / "run" / "bundle", "evaluate"))["one_way_asd"] == "true"

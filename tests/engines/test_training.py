@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import common
 from common.engines import PolynomialDecay, Trainer, Validator
 from common.errors import DgsegError
 from tests.support import (
@@ -69,6 +70,7 @@ def test_a_trained_bundle_trains_again_with_another_method_and_other_sites(train
     train(trained(PROSTATE) / "bundle", data, tmp_path / "run", method="deepall", patch_size=[64, 64])
     definition = read_json(config(tmp_path / "run" / "bundle", "inference"))["network_def"]
     assert (definition["method"], definition["num_sites"]) == ("deepall", 4)
+    assert common.load_bundle(tmp_path / "run" / "bundle").inferer.inferer.window == [64, 64]
 
 
 def test_tensorboard_has_the_curves(trained):
@@ -164,9 +166,10 @@ def test_another_run_is_never_overwritten(data, tmp_path):
 def test_a_folder_of_someone_else_s_results_or_in_use_is_refused(data, tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(DgsegError, match="Another process"):
         train(PROSTATE, data, tmp_path)
-    (tmp_path / "cases.csv").write_text("mine")
-    with pytest.raises(DgsegError, match=r"already holds cases\.csv"):
-        train(PROSTATE, data, tmp_path)
+    for name in ("split.csv", "run.json", "cases.csv"):
+        (tmp_path / name).write_text("{}")
+        with pytest.raises(DgsegError, match=f"already holds {name}"):
+            train(PROSTATE, data, tmp_path)
 
 
 def last_good_step(folder):
@@ -208,3 +211,9 @@ def test_the_schedules():
     assert [PolynomialDecay(warm_up=0.2)(step, 10) for step in (0, 1, 5, 9)] == pytest.approx([0.5, 0.9, 0.5, 0.1])
     by_epoch = PolynomialDecay(power=0.9, stairs=200)
     assert [by_epoch(step, 50000) for step in (0, 249, 250)] == pytest.approx([1, 1, (1 - 1 / 200) ** 0.9])
+
+
+def test_an_epoch_with_no_validation_is_never_the_best(phantoms, tmp_path):
+    settings = {"max_steps": 3, "val_interval": 2, "validation_fraction": 0.1, "train#trainer#max_epochs": 3}
+    train("polyp", phantoms("polyp"), tmp_path, method="deepall", **settings)
+    assert torch.load(tmp_path / "checkpoint.pt", weights_only=True)["best"]["step"] == 2

@@ -108,3 +108,22 @@ def test_training_crops_are_centred_on_the_disc_of_a_whole_photograph():
     for mask in (crop["image"][0] > 0.5, torch.as_tensor(crop["label"][0] > 0)):
         disc = Circle.of(mask)
         assert (disc.row, disc.column, disc.diameter) == pytest.approx((32, 32, 32), abs=0.5)
+
+
+def chest():
+    """Two lungs, one cut open by the field of view, with bowel gas below them and air all around."""
+    volume = np.full((10, 40, 50), -1000, np.float32)
+    volume[:, 5:35, :45] = 30
+    volume[4:, 10:30, :18] = volume[4:, 10:30, 25:40] = volume[0, 12:15, 30:33] = -850
+    return volume
+
+
+def test_lesions_away_from_the_lungs_are_removed():
+    kept, stray = np.zeros((2, 10, 40, 50), bool)
+    kept[5:8, 12:16, 0:5] = kept[1:6, 22:30, 26:34] = True
+    stray[0:2, 13:17, 31:36] = stray[6, 0:3, 20:30] = True
+    lesion = torch.from_numpy(0.1 + 0.8 * (kept | stray))
+    data = {"image": torch.from_numpy(chest())[None], "pred": torch.stack([1 - lesion, lesion])}
+    assert np.array_equal(transforms.KeepNearLungsd()(data)["pred"].argmax(dim=0), kept)
+    no_lungs = data | {"image": torch.zeros(1, 10, 40, 50)}
+    assert np.array_equal(transforms.KeepNearLungsd()(no_lungs)["pred"].argmax(dim=0), kept | stray)

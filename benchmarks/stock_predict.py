@@ -1,0 +1,48 @@
+"""The peer: a bundle's own network and inferer, in float32, between stock MONAI's transforms.
+
+python benchmarks/stock_predict.py BUNDLE FOLDER OUT
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+from monai import transforms
+
+from common import load_bundle
+
+
+def preprocessing(kind: str, resampling: object) -> transforms.Compose:
+    if kind == "picture":
+        steps = [transforms.Resized("image", resampling.size), transforms.ScaleIntensityd("image")]
+    else:
+        spacing = [-1 if isinstance(size, list) else size for size in resampling.spacing]
+        scale = transforms.ScaleIntensityRanged("image", -1250, 250, -1.5, 1.5, clip=True)
+        steps = [
+            transforms.Orientationd("image", "SPL"),
+            transforms.Spacingd("image", spacing),
+            scale if kind == "ct" else transforms.NormalizeIntensityd("image"),
+        ]
+    return transforms.Compose([transforms.LoadImaged("image", ensure_channel_first=True), *steps])
+
+
+def main(bundle: str, folder: str, out: str) -> None:
+    model = load_bundle(bundle, precision="float32")
+    before = preprocessing(model.task.kind, model.preprocessing.transforms[1])
+    suffix = ".png" if model.task.kind == "picture" else ".nii.gz"
+    after = transforms.Compose(
+        [
+            transforms.Invertd("pred", before, "image", nearest_interp=False),
+            transforms.AsDiscreted("pred", argmax=True),
+            transforms.SaveImaged("pred", output_dir=out, output_ext=suffix, output_dtype="uint8"),
+        ]
+    )
+    for path in sorted(Path(folder).iterdir()):
+        data = before({"image": path})
+        with torch.no_grad():
+            probabilities = model.inferer(data["image"].as_tensor()[None], model.network.eval())[0]
+        after(data | {"pred": type(data["image"])(probabilities).copy_meta_from(data["image"])})
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,78 @@
+"""The configs of a trained bundle: what was really used, and nothing that tells of the training data."""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser
+
+from common.engines.invocation import read_config, referenced_ids
+from common.errors import DgsegError
+
+# The model itself. Every config of a bundle holds the same, with no reference to a setting of one run.
+MODEL_IDS = ("task", "patch_size", "network_def", "preprocessing", "inferer", "postprocessing")
+
+# Fixed here, not taken from the source bundle, since users type their paths into its files too.
+_BLANK = {
+    "bundle_root": {"_target_": "common.engines.find_bundle_root"},
+    "dataset_dir": None,
+    "output_dir": None,
+    "holdout": None,
+    "sites": None,
+    "device": "auto",
+    "method": "@network_def#method",
+    "train#dataset#data": "$@split.train",
+    "validate#dataset#data": "$@split.validation",
+}
+# Components whose overrides may name a path or a site. These go back to the source bundle's.
+_RESET = ("survey", "split", "run_folder", "bundle_writer", "train#dataset#spill_dir", "train#handlers", "test")
+_ENTRY_POINTS = ("imports", "initialize", "finalize", "run", "train", "validate", "dataset_dir", "output_dir")
+
+
+def stored_configs(parser: ConfigParser, source: Path) -> dict[str, dict[str, Any]]:
+    """``train.json``, ``evaluate.json`` and ``inference.json``, from the config that is training."""
+    model = {name: literal(parser, name) for name in MODEL_IDS if name != "network_def"}
+    model["network_def"] = literal(parser, "network")
+    del model["network_def"]["encoder_weights"]
+
+    configs = {
+        name: ConfigParser(read_config(source, name)) for name in ("train.json", "evaluate.json", "inference.json")
+    }
+    train = ConfigParser(copy.deepcopy(parser.get()))
+    train.update({name: configs["train.json"][name] for name in _RESET if name in configs["train.json"]})
+    weights = literal(parser, "encoder_weights")
+    train["encoder_weights"] = "none" if weights and Path(weights).expanduser().is_file() else weights
+    configs["train.json"] = train
+    configs["evaluate.json"]["one_way_asd"] = literal(parser, "one_way_asd")
+    for config in configs.values():
+        config.update(model | {name: value for name, value in _BLANK.items() if name in config})
+    return {name: _in_use(config.get()) for name, config in configs.items()}
+
+
+def _in_use(config: dict[str, Any]) -> dict[str, Any]:
+    """Without the entries that nothing refers to any more, such as a user's own name for a data folder."""
+    kept = {*_ENTRY_POINTS, *MODEL_IDS}
+    while new := {name.split("#")[0] for name in referenced_ids([config.get(key) for key in kept])} - kept:
+        kept |= new
+    return {key: value for key, value in config.items() if key in kept and key != "_meta_"}
+
+
+def literal(parser: ConfigParser, name: str) -> Any:
+    """The config at ``name``, with each setting and expression in it replaced by its value."""
+    node = parser[name]
+    if isinstance(node, dict):
+        return {key: literal(parser, f"{name}#{key}") for key in node}
+    if isinstance(node, list):
+        return [literal(parser, f"{name}#{index}") for index in range(len(node))]
+    if isinstance(node, str) and node.startswith("@"):
+        return node if node[1:] in MODEL_IDS else literal(parser, node[1:])
+    if isinstance(node, str) and node.startswith("$") and "@" in node:
+        try:
+            return json.loads(json.dumps(parser.get_parsed_content(name)))
+        except TypeError:
+            raise DgsegError(
+                f"{name} is an expression whose value cannot be stored in the trained bundle. Write it as a "
+                "_target_ component, or without references."
+            ) from None
+    return node
