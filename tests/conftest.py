@@ -33,7 +33,7 @@ def trained(tmp_path_factory, phantoms):
         "covid19_ct": {"max_steps": 200, "patch_size": [8, 64, 64]},
         "fundus_cup_disc": {"max_steps": 400, "batch_size": 16},
     }
-    endoscopy = {"max_steps": 200, "batch_size": 8, "network_def#options": {"pairs": 16}}
+    endoscopy = {"max_steps": 200, "batch_size": 8, "method": "srw", "network_def#options": {"pairs": 16}}
 
     @functools.cache
     def make(bundle):

@@ -16,8 +16,8 @@ import torch
 
 import common
 from common.engines.checkpoints import save_tensors
-from common.engines.invocation import current_invocation, read_config
-from common.engines.loading import FORMAT, load_weights
+from common.engines.invocation import FORMAT, current_invocation, read_config
+from common.engines.loading import load_weights
 from common.engines.stored_configs import literal, stored_configs
 from common.io import atomic_path
 from common.methods import Method

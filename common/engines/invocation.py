@@ -14,7 +14,10 @@ from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
 
+import common
 from common.errors import DgsegError, user_error
+
+FORMAT = 1
 
 # Plain dictionaries of settings, in which MONAI would accept any new key.
 _SECTIONS = ("train", "validate", "test")
@@ -61,6 +64,15 @@ def read_config(bundle_root: str | Path, name: str) -> dict[str, Any]:
         raise DgsegError(f"{path} is not valid JSON: {error}.") from error
 
 
+def check_format(bundle_root: str | Path) -> None:
+    made_with = read_config(bundle_root, "metadata.json").get("dgseg", {})
+    if made_with.get("format", FORMAT) > FORMAT:
+        raise DgsegError(
+            f"{bundle_root} was made with dgseg {made_with['version']}, in a format that dgseg "
+            f"{common.__version__} cannot read. Upgrade dgseg."
+        )
+
+
 def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     """Refuse a run id that would do no work, and a setting that nothing reads.
 
@@ -70,6 +82,7 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     """
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
         sys.excepthook = _show_user_errors_plainly
+    check_format(bundle_root)
     invocation = current_invocation()
     original, actual = read_config(bundle_root, config), invocation.parser.get()
     asked = invocation.workflow.run_id if invocation.workflow else run_id

@@ -7,24 +7,15 @@ from typing import Any
 from monai.bundle import ConfigParser
 from torch import Tensor, nn
 
-import common
 from common.catalogue import find_bundle
 from common.engines.checkpoints import load_tensors
-from common.engines.invocation import read_config
+from common.engines.invocation import check_format, read_config
 from common.engines.predictor import Predictor
 from common.errors import DgsegError, unwrapped
-
-FORMAT = 1
 
 
 def load_weights(network: nn.Module, bundle_root: str | Path) -> None:
     """Give ``network`` every tensor of the bundle's ``models/model.pt``, or raise: never a partial load."""
-    made_with = read_config(bundle_root, "metadata.json").get("dgseg", {})
-    if made_with.get("format", FORMAT) > FORMAT:
-        raise DgsegError(
-            f"{bundle_root} was made with dgseg {made_with['version']}, in a format that dgseg "
-            f"{common.__version__} cannot read. Upgrade dgseg."
-        )
     path = Path(bundle_root) / "models" / "model.pt"
     if not path.is_file():
         raise DgsegError(
@@ -53,6 +44,7 @@ def _shapes(state: Mapping[Any, Any]) -> dict[str, Any]:
 def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser:
     """One config of a bundle, which is a folder or the name of a built-in bundle."""
     root = find_bundle(bundle)
+    check_format(root)
     parser = ConfigParser(read_config(root, name) | {"_meta_": read_config(root, "metadata.json")})
     parser.update({"bundle_root": str(root), **overrides})
     return parser

@@ -84,6 +84,7 @@ def test_a_killed_run_resumes_to_the_same_weights(phantoms, tmp_path):
     settings = quick_settings("polyp") | {
         "dataset_dir": phantoms("polyp"),
         "max_steps": 14,
+        "method": "srw",
         "validation_fraction": 0.1,
         "checkpoint_seconds": 0,
         "train#trainer#max_epochs": 3,

@@ -59,6 +59,8 @@ def test_the_auxiliary_head_reads_the_last_stage_but_one():
 def test_a_method_leaves_the_given_backbone_alone_and_knows_its_own_blocks_are_new():
     backbone = UNet(2, 3, [4, 6, 8, 10])
     keys = list(backbone.state_dict())
+    assert build_network("srw", backbone, 2, 1).pretrained_parameters == []
+    backbone.is_pretrained = True
     network = build_network("srw", backbone, 2, 1)
     assert list(backbone.state_dict()) == keys
     assert_close(network.pretrained_parameters, list(backbone.stages.parameters()))
