@@ -19,6 +19,7 @@ from common.transforms.resize import resize_planes
 _OVERVIEW_SIDE = 192
 # The disc's diameter as a share of the retina's, from 60-degree to 20-degree cameras.
 _DISC_SHARES = (0.07, 0.1, 0.14, 0.2, 0.28)
+_SMALLEST_SHARE, _LARGEST_SHARE = 0.06, 0.33
 _PROPOSALS = 6
 _LOOKS = 3
 
@@ -39,10 +40,11 @@ class _Overview:
         peak = small.max(axis=0)
         self.lit = ndimage.binary_fill_holes(largest_component(peak > 0.12 * np.percentile(peak, 99)))
         self.brightness = small[:2].mean(axis=0)
+        self.width = 2 * math.sqrt(self.lit.sum() / math.pi)
+        self.shows_aperture = not self.lit[[0, 0, -1, -1], [0, -1, 0, -1]].any()
 
     def bright_spots(self) -> list[Circle]:
         """Round patches that are brighter than the retina around them, the most so first."""
-        width = 2 * math.sqrt(self.lit.sum() / math.pi)
         # The aperture's rim often glares.
         inside = ndimage.binary_erosion(self.lit, iterations=2).astype(np.float32)
 
@@ -50,7 +52,7 @@ class _Overview:
             weights = ndimage.gaussian_filter(inside, sigma, mode="constant")
             return ndimage.gaussian_filter(self.brightness * inside, sigma, mode="constant") / (weights + 1e-6)
 
-        diameters = [share * width for share in _DISC_SHARES]
+        diameters = [share * self.width for share in _DISC_SHARES]
         contrast = np.stack([(mean(diameter / 4) - mean(diameter / 2)) * inside for diameter in diameters])
         peaks = np.argwhere((contrast == ndimage.maximum_filter(contrast, (3, 9, 9))) & (contrast > 1e-3))
         strongest = peaks[np.argsort(-contrast[tuple(peaks.T)], kind="stable")[:_PROPOSALS]]
@@ -59,8 +61,11 @@ class _Overview:
             for level, row, column in strongest.tolist()
         ]
 
-    def lies_in_retina(self, circle: Circle) -> bool:
-        """Whether most of what the picture shows around the circle is retina. The aperture itself fails this."""
+    def could_be_disc(self, circle: Circle) -> bool:
+        """Whether the circle has a disc's size for this retina, and mostly retina around it."""
+        size = circle.diameter / self.scale
+        if size < _SMALLEST_SHARE * self.width or (self.shows_aperture and size > _LARGEST_SHARE * self.width):
+            return False
         rows, columns = (np.indices(self.lit.shape) + 0.5) * self.scale
         distance = np.hypot(rows - circle.row, columns - circle.column) / (circle.diameter / 2)
         ring = (distance > 1.1) & (distance < 1.5)
@@ -81,7 +86,7 @@ class DiscInferer(Inferer):
     """
 
     def __init__(
-        self, size: Sequence[int], share: float, confidence: float = 0.85, mirror_axes: Sequence[int] = (0, 1)
+        self, size: Sequence[int], share: float, confidence: float = 0.92, mirror_axes: Sequence[int] = (0, 1)
     ) -> None:
         self.size = size
         self.share = share
@@ -123,8 +128,8 @@ class DiscInferer(Inferer):
             for guess, square, background in zip(guesses, squares, backgrounds.cpu(), strict=True):
                 if seen := self._sight(1 - background, square):
                     (settled if _agree(seen.circle, guess) else moved).append(seen)
-            guesses = [seen.circle for seen in moved if overview.lies_in_retina(seen.circle)]
-        return [seen for seen in settled if seen.confidence >= self.confidence and overview.lies_in_retina(seen.circle)]
+            guesses = [seen.circle for seen in moved if overview.could_be_disc(seen.circle)]
+        return [seen for seen in settled if seen.confidence >= self.confidence and overview.could_be_disc(seen.circle)]
 
     def _sight(self, disc_probability: Tensor, square: Square) -> _Sighting | None:
         disc = torch.from_numpy(largest_component((disc_probability > 0.5).numpy()))

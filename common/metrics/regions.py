@@ -11,6 +11,7 @@ from skimage.morphology import convex_hull_image
 BLACK_LEVEL = 20  # of 255: video black is 16, and JPEG adds a little
 GREY_LEVEL = 32  # some frames are dark grey, but tissue as dark as that still has a colour
 GREY_SPREAD = 5  # the most by which the channels of a grey pixel differ
+FIELD_SIDE = 256
 THINNEST = 0.06  # of the shorter side: lettering and status bars are thinner
 
 
@@ -44,6 +45,10 @@ def field_of_view(picture: np.ndarray) -> np.ndarray:
 
     The hull takes in a dark lumen, even one that reaches the edge of the field.
     """
+    if (step := min(picture.shape[1:]) // FIELD_SIDE) > 1:
+        # The hull is most of the cost of a large frame, and its outline needs no detail.
+        coarse = field_of_view(picture[:, ::step, ::step])
+        return coarse.repeat(step, axis=0).repeat(step, axis=1)[: picture.shape[1], : picture.shape[2]]
     level = picture.max(axis=0)
     lit = level > np.where(level - picture.min(axis=0) > GREY_SPREAD, BLACK_LEVEL, GREY_LEVEL)
     width = int(THINNEST * min(lit.shape)) | 1

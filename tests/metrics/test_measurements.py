@@ -70,3 +70,12 @@ def test_a_clip_reports_its_fullest_frame():
 def test_the_wrong_kind_of_scan_is_refused(measurement, affine):
     with pytest.raises(DgsegError, match="case7"):
         measure(measurement, np.zeros((3, 4, 5), np.uint8), affine=affine)
+
+
+def test_the_area_share_of_a_large_frame():
+    rows, columns = np.indices((1023, 1281))
+    field = np.hypot(rows - 500, columns - 700) < 480
+    lesion = np.zeros(field.shape, np.uint8)
+    lesion[300:450, 600:900] = 1
+    scan = Scan((field * np.array([200, 90, 70])[:, None, None]).astype(np.uint8))
+    assert AreaShare("share", [1])(Mask(lesion), scan)["share"] == pytest.approx(150 * 300 / field.sum(), rel=0.01)
