@@ -11,7 +11,7 @@ from skimage.morphology import convex_hull_image
 BLACK_LEVEL = 20  # of 255: video black is 16, and JPEG adds a little
 GREY_LEVEL = 32  # some frames are dark grey, but tissue as dark as that still has a colour
 GREY_SPREAD = 5  # the most by which the channels of a grey pixel differ
-FIELD_SIDE = 256
+FIELD_SIDE = 256  # pixels on the shorter side that are enough to find the field
 THINNEST = 0.06  # of the shorter side: lettering and status bars are thinner
 
 
