@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from monai import engines
+from monai.networks import eval_mode
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -72,6 +73,7 @@ class Trainer(engines.Trainer):
         self.seed = as_count(seed, "seed", least=0)
         self.max_gradient_norm = max_gradient_norm
         self.hardware.place(network)
+        self._avoid_shallow_bfloat16()
         self.optimizers = network.create_optimizers(
             lambda parameters: self._create_optimizer(optimizer, parameters, encoder_rate)
         )
@@ -152,6 +154,15 @@ class Trainer(engines.Trainer):
             self.gradient_scaler.load_state_dict(snapshot["gradient_scaler"])
         self.state.iteration = step = snapshot["step"]
         self.state.epoch = step // self.state.epoch_length
+
+    def _avoid_shallow_bfloat16(self) -> None:
+        """On a CPU, torch's bfloat16 3D convolution gives wrong gradients where the features are two deep."""
+        backbone, hardware = self.network.backbone, self.hardware
+        if backbone.spatial_dims == 3 and hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16:
+            with eval_mode(self.network):
+                encoded = backbone.encode(torch.zeros(1, backbone.in_channels, *self.sampler.patch_size))
+            if any(features.shape[2] == 2 for features in encoded):
+                hardware.dtype = torch.float32
 
     def _create_optimizer(
         self,

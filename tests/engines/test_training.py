@@ -218,3 +218,8 @@ def test_an_epoch_with_no_validation_is_never_the_best(phantoms, tmp_path):
     settings = {"max_steps": 3, "val_interval": 2, "validation_fraction": 0.1, "train#trainer#max_epochs": 3}
     train("polyp", phantoms("polyp"), tmp_path, method="deepall", **settings)
     assert torch.load(tmp_path / "checkpoint.pt", weights_only=True)["best"]["step"] == 2
+
+
+def test_a_patch_too_shallow_for_bfloat16_trains_in_float32(phantoms, tmp_path):
+    train("covid19_ct", phantoms("covid19_ct"), tmp_path, patch_size=[2, 64, 64], max_steps=1)
+    assert "on cpu in float32" in (tmp_path / "train.log").read_text()
