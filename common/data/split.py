@@ -11,10 +11,15 @@ from common.errors import DgsegError
 
 # A site smaller than this needs every patient for training.
 _FEWEST_PATIENTS_TO_SPARE_ONE = 4
+FOLDS = 3
 
 
 class Split:
     """Whole sites held out, and the source sites divided by patient. Official splits are kept.
+
+    Args:
+        within_site: use this site alone, as the papers' intra-domain reference does.
+        fold: which third of that site's patients is tested.
 
     Attributes:
         train: the cases that the network learns from.
@@ -30,6 +35,8 @@ class Split:
         validation_fraction: float = 0.1,
         test_fraction: float = 0.0,
         seed: int = 0,
+        within_site: Any = None,
+        fold: int = 0,
     ) -> None:
         fractions = (validation_fraction, test_fraction)
         if not all(isinstance(part, int | float) and part >= 0 for part in fractions) or sum(fractions) >= 1:
@@ -41,6 +48,8 @@ class Split:
         cases = survey.usable_cases()
         self.held_out = as_sites(holdout, site_names(cases), "holdout")
         sources = [case for case in cases if case["site"] not in self.held_out]
+        if within_site is not None:
+            sources = self._one_fold(cases, within_site, fold)
         self._refuse_shared_patients(cases, sources)
 
         self.source_sites = site_names(sources)
@@ -67,10 +76,25 @@ class Split:
             for case in getattr(self, role):
                 yield role, case
 
+    def _shuffled(self, patients: set[str]) -> list[str]:
+        return sorted(patients, key=lambda name: hashlib.sha256(f"{self.seed}/{name}".encode()).digest())
+
+    def _one_fold(self, cases: list[Case], within_site: Any, fold: int) -> list[Case]:
+        """The site's cases, with one fold of its patients as the test split in place of any official one."""
+        sites = as_sites(within_site, site_names(cases), "within_site")
+        if len(sites) != 1 or self.held_out or as_count(fold, "fold", least=0) >= FOLDS:
+            raise DgsegError(f"--within_site takes one site, a --fold from 0 to {FOLDS - 1}, and no --holdout.")
+        inside = [case for case in cases if case["site"] in sites]
+        patients = self._shuffled({case["patient"] for case in inside})
+        if len(patients) < FOLDS:
+            raise DgsegError(f"{sites[0]} has {len(patients)} patients, too few for {FOLDS} folds.")
+        tested = set(patients[int(fold) :: FOLDS])
+        return [case | {"split": "test" if case["patient"] in tested else "train"} for case in inside]
+
     def _set_aside(self, patients: set[str], role: str, fraction: float, roles: dict[str, str]) -> None:
         if not fraction or any(roles.get(patient) == role for patient in patients):
             return
-        free = sorted(patients - roles.keys(), key=lambda name: hashlib.sha256(f"{self.seed}/{name}".encode()).digest())
+        free = self._shuffled(patients - roles.keys())
         if len(free) >= _FEWEST_PATIENTS_TO_SPARE_ONE:
             count = min(max(round(fraction * len(patients)), 1), len(free) - 1)
             roles.update(dict.fromkeys(free[:count], role))

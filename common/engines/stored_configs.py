@@ -19,6 +19,7 @@ _BLANK = {
     "dataset_dir": None,
     "output_dir": None,
     "holdout": None,
+    "within_site": None,
     "sites": None,
     "device": "auto",
     "method": "@network_def#method",

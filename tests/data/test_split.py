@@ -123,3 +123,18 @@ def test_our_own_outputs_and_notes_may_lie_beside_the_sites(tmp_path):
     assert "runs holds images but is not a site" in Survey(tmp_path, TASK).errors[0]
     (tmp_path / "runs" / "first" / "split.csv").touch()
     assert Survey(tmp_path, TASK).errors == []
+
+
+def test_the_folds_of_one_site_test_each_of_its_patients_once(phantoms):
+    survey = Survey(phantoms("polyp"), Task("picture", [[0], [1, 255]], {"polyp": [1]}))
+    tested = []
+    for fold in range(3):
+        split = Split(survey, within_site="synthetic_b", fold=fold)
+        assert {case["site"] for _, case in split.roles()} == {"synthetic_b"}
+        used = {case["patient"] for case in split.train + split.validation}
+        assert used.isdisjoint(case["patient"] for case in split.source_test)
+        tested += [case["case"] for case in split.source_test]
+    assert sorted(tested) == sorted(case["case"] for case in survey.cases if case["site"] == "synthetic_b")
+    for wrong in ({"fold": 3}, {"holdout": "synthetic_a"}):
+        with pytest.raises(DgsegError, match="takes one site"):
+            Split(survey, within_site="synthetic_b", **wrong)
