@@ -10,12 +10,13 @@ import numpy as np
 from monai.inferers import Inferer
 from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
-from torch import nn
+from torch import Tensor, nn
 
 from common import io
 from common.data import Task
 from common.engines.hardware import Hardware
 from common.errors import DgsegError, unwrapped
+from common.methods import Method
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -28,12 +29,14 @@ class Prediction:
         mask: uint8 class numbers, in the axis order of the file or array that was given.
         doubts: why a person should look at this case; empty if nothing was noticed.
         measurements: the task's clinical figures, by column name.
+        assessment: ``nearest_site``, ``novelty`` and ``expected_dice``, each None where the bundle cannot tell.
     """
 
     mask: np.ndarray
     scan: io.Scan
     doubts: tuple[str, ...]
     measurements: dict[str, float | int | None]
+    assessment: dict[str, str | float | None]
 
     @property
     def status(self) -> str:
@@ -102,7 +105,9 @@ class Predictor:
             doubts.insert(0, "The image is blank.")
         mask = io.Mask(classes, scan.affine)
         figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}
-        return Prediction(classes, scan, tuple(doubts), figures)
+        return Prediction(
+            classes, scan, tuple(doubts), figures, dict.fromkeys(("nearest_site", "novelty", "expected_dice"))
+        )
 
     def classify(self, scan: io.Scan) -> np.ndarray:
         """The class of each voxel of ``scan``."""
@@ -113,10 +118,14 @@ class Predictor:
             data = self.preprocessing({"image": scan})
             image = convert_to_tensor(data["image"], device=self.hardware.device, track_meta=False)
             with self.hardware.autocast():
-                probabilities = self.inferer(image[None], lambda batch: self.network(self.hardware.lay_out(batch)))[0]
+                probabilities = self.inferer(image[None], self._logits)[0]
             if not probabilities.sum().isfinite():
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
             return self.postprocessing(data | {"pred": probabilities})["pred"]
+
+    def _logits(self, batch: Tensor) -> Tensor:
+        infer = self.network.infer if isinstance(self.network, Method) else self.network
+        return infer(self.hardware.lay_out(batch))
 
     def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:
         """Write the mask in its input's own kind of file, whose extension ``path`` must have."""

@@ -55,6 +55,14 @@ class Method(nn.Module):
         self.pretrained_parameters = list(backbone.stages.parameters()) if backbone.is_pretrained else []
         self.auxiliary = self._auxiliary_head() if backbone.auxiliary_weight else None
 
+    def infer(self, image: Tensor) -> Tensor:
+        """The logits that prediction uses. Only a method that adapts at test time differs from ``forward``."""
+        return self(image)
+
+    def domain_code(self, encoded: list[Tensor]) -> Tensor | None:
+        """Each image's probability of each source site, if the method estimates it."""
+        return None
+
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:
         """The named terms of the training loss, each with its weight applied."""
         raise NotImplementedError

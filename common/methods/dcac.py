@@ -34,6 +34,9 @@ class DCAC(Method):
         content_kernels = self.content_controller(spatial_mean(encoded[-1]))
         return full_size(self.heads[0](self.backbone.decode(encoded)[0], domain_kernels, content_kernels), image)
 
+    def domain_code(self, encoded: list[Tensor]) -> Tensor | None:
+        return self.domain_predictor(encoded).softmax(dim=1)
+
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:
         encoded = self.backbone.encode(batch["image"])
         domain_kernels = self.domain_controller(functional.one_hot(batch["site"], self.num_sites).float())
