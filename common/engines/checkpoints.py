@@ -79,7 +79,7 @@ class Checkpoints:
         # Taken away, so that an epoch with no validation cannot inherit the last one's score.
         dice = self.validator.state.metrics.pop("validation_dice", None) if self.validator else None
         # Weights from before the last phase are not yet the method's.
-        last_phase = max(network.phases().values(), default=0) * self.trainer.max_steps
+        last_phase = max(self.trainer.phase_starts.values(), default=0)
         eligible = self.keep == "best" and state.iteration > last_phase
         if eligible and dice is not None and dice >= self.best.get("dice", 0):
             weights = {key: value.cpu().clone() for key, value in network.state_dict().items()}

@@ -1,7 +1,8 @@
 """Engines that score a predictor on labelled cases."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ from common.arguments import as_flag, as_path
 from common.engines.predictor import Predictor
 from common.engines.progress import progress_bar
 from common.errors import DgsegError
+from common.methods import Method
 from common.metrics import format_summary, score_case, summarise
 
 logger = logging.getLogger(__name__)
@@ -74,11 +76,25 @@ def _score(
     return [names | row for row in rows]
 
 
+def _scoring(predictor: Predictor, predict_another_case: Callable[[], object] | None) -> AbstractContextManager[Any]:
+    network = predictor.network
+    return network.scoring(predict_another_case) if isinstance(network, Method) else nullcontext()
+
+
+def partner(case: Mapping[str, Any], cases: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    """Another case, of the same site if it has one. Half the list away, as neighbours are often one patient's."""
+    for group in ([other for other in cases if other["site"] == case["site"]], list(cases)):
+        if len(group) > 1:
+            return group[(group.index(case) + len(group) // 2) % len(group)]
+    return None
+
+
 class Validator(CaseEngine):
     """Sets the metric ``validation_dice``: the mean over sites and structures of the mean Dice of a case."""
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return _score(self.predictor, case, distances=False)
+        with _scoring(self.predictor, None):
+            return _score(self.predictor, case, distances=False)
 
     def conclude(self) -> None:
         self.state.metrics["validation_dice"] = dice = fmean(row["dice"] for row in summarise(self.rows))
@@ -110,6 +126,7 @@ class Evaluator(CaseEngine):
         self.folder = as_path(output_dir, "output_dir")
         if not replace and (self.folder / "cases.csv").exists():
             raise DgsegError(f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it.")
+        self.cases = cases
         self.training = training
         self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
 
@@ -119,9 +136,9 @@ class Evaluator(CaseEngine):
             "one_way_asd": self.options["one_way_asd"],
             "site_unseen": case["site"] not in self.training["source_sites"],
         }
-        return [
-            model | row | protocol for row in _score(self.predictor, case, self.folder / "previews", **self.options)
-        ]
+        with _scoring(self.predictor, lambda: self._predict_partner(case)):
+            rows = _score(self.predictor, case, self.folder / "previews", **self.options)
+        return [model | row | protocol for row in rows]
 
     def conclude(self) -> None:
         summary = summarise(self.rows)
@@ -130,3 +147,7 @@ class Evaluator(CaseEngine):
         logger.info(f"\n{format_summary(summary)}\nEvery case's scores are in {self.folder / 'cases.csv'}.")
         if sources := sorted({row["site"] for row in self.rows if not row["site_unseen"]}):
             logger.info(f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}.")
+
+    def _predict_partner(self, case: Mapping[str, Any]) -> None:
+        if other := partner(case, self.cases):
+            self.predictor.classify(self.predictor.task.read_scan(other["image"]))

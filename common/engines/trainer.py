@@ -3,8 +3,10 @@
 import itertools
 import logging
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,14 @@ def seed_weights(seed: int) -> None:
     torch.manual_seed(as_count(seed, "seed", least=0))
 
 
+def phase_starts(phases: dict[str, float], max_steps: int) -> dict[str, int]:
+    """The first step of each phase, moved as little as gives a step to each and to the phase before them all."""
+    starts, start = {}, 0
+    for number, (name, fraction) in enumerate(phases.items()):
+        starts[name] = start = max(min(int(fraction * max_steps), max_steps - len(phases) + number), start + 1)
+    return starts
+
+
 class Trainer(engines.Trainer):
     """Trains a :class:`Method` for ``max_steps``. Each step depends only on the seed and its number.
 
@@ -43,6 +53,10 @@ class Trainer(engines.Trainer):
         max_epochs: the run is cut into this many equal parts, and handlers validate after each.
         encoder_rate: a factor on the learning rate of the backbone's pretrained layers.
         max_gradient_norm: gradients are clipped to this, unless it is None.
+
+    Attributes:
+        phases: those of the method's phases that have begun.
+        seconds: the time spent in training steps, without loading or validation, over all resumptions.
     """
 
     def __init__(
@@ -65,6 +79,7 @@ class Trainer(engines.Trainer):
             raise DgsegError(f"This backbone needs a batch_size of {network.backbone.smallest_batch} or more.")
         self.network = network
         self.sampler = sampler
+        sampler.balance_sites = sampler.balance_sites or network.balances_sites
         self.augmentation = augmentation
         self.loss_function = loss_function
         self.schedule = schedule
@@ -72,6 +87,10 @@ class Trainer(engines.Trainer):
         self.hardware = hardware or Hardware()
         self.seed = as_count(seed, "seed", least=0)
         self.max_gradient_norm = max_gradient_norm
+        self.phase_starts = phase_starts(network.phases(), self.max_steps)
+        self.phases: list[str] = []
+        self.seconds = 0.0
+        self.batch_sites: list[int] = []
         self.hardware.place(network)
         self._avoid_shallow_bfloat16()
         self.optimizers = network.create_optimizers(
@@ -87,11 +106,15 @@ class Trainer(engines.Trainer):
             decollate=False,
         )
         self.add_event_handler(Events.ITERATION_COMPLETED(every=_STEPS_BETWEEN_LOSS_CHECKS), self._check_loss)
+        # After the check, which waits for a GPU to catch up, and before the handlers.
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._count_time)
         self.add_event_handler(Events.EPOCH_COMPLETED, self.check_weights)
         self._register_handlers(train_handlers)
         self.add_event_handler(Events.ITERATION_COMPLETED(once=self.max_steps), Engine.terminate_epoch)
 
     def run(self) -> None:  # type: ignore[override]
+        self._check_needs()
+        self._check_phases(self.state.iteration)
         sites = self.sampler.dataset.sites
         logger.info(
             f"Training {type(self.network).__name__} for {self.max_steps} steps on {self.hardware}, "
@@ -105,8 +128,17 @@ class Trainer(engines.Trainer):
             # Ignite would start a finished run again from its first step.
             self.fire_event(Events.STARTED)
             self.fire_event(Events.COMPLETED)
+        self._check_phases(self.max_steps)
 
     @property
+    def step_number(self) -> int:
+        return self.state.iteration - 1
+
+    @property
+    def site_sizes(self) -> list[int]:
+        return np.bincount(self.sampler.dataset.site_of).tolist()
+
+    @cached_property
     def in_colour(self) -> bool:
         image = self.sampler.dataset[0]["image"]
         return image.ndim == 3 and image.min() >= 0
@@ -115,7 +147,19 @@ class Trainer(engines.Trainer):
         return self.hardware.autocast()
 
     def descend(self, loss: Tensor, optimizer: Optimizer) -> None:
+        self.backpropagate(loss)
+        self.update(optimizer)
+
+    def backpropagate(self, loss: Tensor) -> None:
         self.gradient_scaler.scale(loss).backward()
+
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        if parameter.grad is None or not self.gradient_scaler.is_enabled():
+            return parameter.grad
+        # After an overflow the scaler skips this update, but the step's loss must stay finite.
+        return (parameter.grad / self.gradient_scaler.scale(parameter.new_ones(()))).nan_to_num(0, 0, 0)
+
+    def update(self, optimizer: Optimizer) -> None:
         if self.max_gradient_norm is not None:
             self.gradient_scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm)
@@ -123,14 +167,16 @@ class Trainer(engines.Trainer):
         self.gradient_scaler.update()
         self.network.zero_grad()
 
-    def source_images(self, count: int, draw: int) -> Iterator[Tensor]:
+    def source_batches(self, count: int, draw: int) -> Iterator[Batch]:
         random = self._seed(_SOURCE_IMAGES, draw)
         for _ in range(math.ceil(count / self.sampler.batch_size)):
-            yield self._to_device(self.sampler.draw(random, with_margin=False))["image"]
+            yield self._to_device(self.sampler.draw(random, with_margin=False))
 
     def batch(self, step: int) -> Batch:
         """The augmented batch of this step. It also seeds the dropout that follows."""
-        batch = self.augmentation(self._to_device(self.sampler.draw(self._seed(_BATCHES, step))))
+        drawn = self.sampler.draw(self._seed(_BATCHES, step))
+        self.batch_sites = drawn["site"].tolist()
+        batch = self.network.augment(self.augmentation(self._to_device(drawn)), self.in_colour)
         return batch | {"image": self.hardware.lay_out(batch["image"])}
 
     def check_weights(self) -> None:
@@ -141,19 +187,55 @@ class Trainer(engines.Trainer):
         """All that a resumed run needs. Random state and learning rate follow from the step."""
         return {
             "step": self.state.iteration,
+            "phases": list(self.phases),
+            "seconds": self.seconds,
             "network": self.network.state_dict(),
+            "method": self.network.training_state(),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
             "gradient_scaler": self.gradient_scaler.state_dict(),
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.network.load_state_dict(snapshot["network"])
+        self.network.load_training_state(snapshot.get("method", {}))
         for optimizer, state in zip(self.optimizers, snapshot["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         if snapshot["gradient_scaler"]:
             self.gradient_scaler.load_state_dict(snapshot["gradient_scaler"])
         self.state.iteration = step = snapshot["step"]
         self.state.epoch = step // self.state.epoch_length
+        # Version 0.1.0 recorded neither.
+        self.phases = list(snapshot.get("phases", self._phases_before(step)))
+        self.seconds = snapshot.get("seconds", 0.0)
+
+    def _check_needs(self) -> None:
+        network, sites = self.network, self.sampler.dataset.sites
+        name = type(network).__name__
+        if len(sites) < network.fewest_sites:
+            raise DgsegError(
+                f"{name} needs {network.fewest_sites} or more source sites, and this run has {len(sites)}. "
+                "Train on more sites, or choose another --method."
+            )
+        if self.sampler.batch_size < network.smallest_batch():
+            raise DgsegError(
+                f"With this backbone and {len(sites)} source sites, {name} needs a --batch_size of "
+                f"{network.smallest_batch()} or more, not {self.sampler.batch_size}."
+            )
+        if self.max_steps <= len(self.phase_starts):
+            raise DgsegError(
+                f"{name} trains in {len(self.phase_starts) + 1} phases, and each needs a step. Pass a --max_steps of "
+                f"{len(self.phase_starts) + 1} or more, not {self.max_steps}."
+            )
+
+    def _phases_before(self, step: int) -> list[str]:
+        return [name for name, start in self.phase_starts.items() if start < step]
+
+    def _check_phases(self, step: int) -> None:
+        if missed := [name for name in self._phases_before(step) if name not in self.phases]:
+            raise DgsegError(
+                f"The {missed[0]} phase, due at step {self.phase_starts[missed[0]]}, never began, so these weights "
+                f"are not {type(self.network).__name__}'s. Train again into a new --output_dir."
+            )
 
     def _avoid_shallow_bfloat16(self) -> None:
         """On a CPU, torch's bfloat16 3D convolution gives wrong gradients where the features are two deep."""
@@ -192,16 +274,19 @@ class Trainer(engines.Trainer):
 
     def _batches(self) -> Iterator[Batch]:
         # The body first runs after any restore, so it starts from the restored step.
+        self.sampler.dataset[0]  # Loads every case, which is no part of a step's time.
         for step in itertools.count(self.state.iteration):
-            for number, (name, fraction) in enumerate(self.network.phases().items()):
-                if step == min(int(fraction * self.max_steps), self.max_steps - 1):
+            self._step_began = time.perf_counter()
+            for number, (name, start) in enumerate(self.phase_starts.items()):
+                if step == start:
                     logger.info(f"Step {step}: starting the {name} phase.")
                     self._seed(_PHASES, number)
                     self.network.start_phase(name, self)
+                    self.phases.append(name)
             yield self.batch(step)
 
     def _iteration(self, engine: Engine, batchdata: Batch) -> dict[str, Tensor]:
-        factor = self.schedule(self.state.iteration - 1, self.max_steps)
+        factor = self.schedule(self.step_number, self.max_steps)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = factor * group["initial_lr"]
@@ -209,6 +294,9 @@ class Trainer(engines.Trainer):
             self.network.train()
         terms = {name: term.detach() for name, term in self.network.train_step(batchdata, self).items()}
         return {"loss": torch.stack(list(terms.values())).sum(), **terms}
+
+    def _count_time(self) -> None:
+        self.seconds += time.perf_counter() - self._step_began
 
     def _check_loss(self) -> None:
         if not self.state.output["loss"].isfinite():

@@ -6,15 +6,37 @@ from typing import Any
 
 from common.errors import DgsegError
 from common.methods.base import Method
-from common.methods.dcac import DCAC
+from common.methods.bigaug import BigAug
+from common.methods.dcac import ABLATIONS, DCAC
 from common.methods.deepall import DeepAll
+from common.methods.dofe import DoFE
+from common.methods.endouda import EndoUDA
+from common.methods.feddg import FedDG
 from common.methods.ibn import IBNNet
 from common.methods.robustnet import RobustNet
+from common.methods.saml import SAML
 from common.methods.snr import SNRNet
 from common.methods.srw import SRW
 from common.networks import Backbone
 
-__all__ = ["DCAC", "METHODS", "SRW", "DeepAll", "IBNNet", "Method", "RobustNet", "SNRNet", "build_network"]
+__all__ = [
+    "ABLATIONS",
+    "DCAC",
+    "METHODS",
+    "SAML",
+    "SRW",
+    "BigAug",
+    "DeepAll",
+    "DoFE",
+    "EndoUDA",
+    "FedDG",
+    "IBNNet",
+    "Method",
+    "RobustNet",
+    "SNRNet",
+    "build_network",
+    "method_class",
+]
 
 METHODS: dict[str, type[Method]] = {
     "deepall": DeepAll,
@@ -23,7 +45,19 @@ METHODS: dict[str, type[Method]] = {
     "robustnet": RobustNet,
     "snr": SNRNet,
     "srw": SRW,
+    "bigaug": BigAug,
+    "saml": SAML,
+    "feddg": FedDG,
+    "dofe": DoFE,
+    "endouda": EndoUDA,
+    **dict.fromkeys(ABLATIONS, DCAC),
 }
+
+
+def method_class(name: str) -> type[Method]:
+    if not isinstance(name, str) or name not in METHODS:
+        raise DgsegError(f"There is no method called {name!r}. Choose from: {', '.join(METHODS)}.")
+    return METHODS[name]
 
 
 def build_network(
@@ -38,16 +72,15 @@ def build_network(
 
     Args:
         num_sites: 0 means that no data was given, as when MONAI only checks a config; nothing is downloaded.
-        options: keyword arguments of the method's class.
+        options: keyword arguments of the method's class, beside those that an ablation's name stands for.
         encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
     """
-    if not isinstance(method, str) or method not in METHODS:
-        raise DgsegError(f"There is no method called {method!r}. Choose from: {', '.join(METHODS)}.")
+    kind = method_class(method)
     backbone = copy.deepcopy(backbone)
     if num_sites and encoder_weights not in (None, "none"):
         backbone.load_encoder_weights(str(encoder_weights))
     try:
-        return METHODS[method](backbone, num_classes, max(num_sites, 1), **(options or {}))
+        return kind(backbone, num_classes, max(num_sites, 1), **ABLATIONS.get(method, {}), **(options or {}))
     except TypeError as error:
         if not options:
             raise

@@ -1,7 +1,7 @@
 """The contract between a method and the trainer."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,10 +20,24 @@ Criterion = Callable[[Tensor | Sequence[Tensor], Tensor], Tensor]
 
 
 class Training(Protocol):
-    """What the trainer lends a method."""
+    """What the trainer lends a method.
+
+    Attributes:
+        batch_sites: the site of each sample of this step's batch, as numbers on the host.
+    """
 
     loss_function: Criterion
     optimizers: list[Optimizer]
+    max_steps: int
+    batch_sites: list[int]
+
+    @property
+    def step_number(self) -> int:
+        """The step under way, counted from 0."""
+
+    @property
+    def site_sizes(self) -> list[int]:
+        """How many training cases each site has."""
 
     @property
     def in_colour(self) -> bool:
@@ -35,16 +49,35 @@ class Training(Protocol):
     def descend(self, loss: Tensor, optimizer: Optimizer) -> None:
         """Backpropagate ``loss`` and take one step of ``optimizer``."""
 
-    def source_images(self, count: int, draw: int) -> Iterator[Tensor]:
-        """Batches of about ``count`` unaugmented training images in all. Each ``draw`` gives others."""
+    def backpropagate(self, loss: Tensor) -> None:
+        """The first half of ``descend``. Gradients add up until the next ``update``."""
+
+    def gradient(self, parameter: Tensor) -> Tensor | None:
+        """What has added up so far, without the scale that float16 needs."""
+
+    def update(self, optimizer: Optimizer) -> None:
+        """The second half of ``descend``."""
+
+    def source_batches(self, count: int, draw: int) -> Iterator[Batch]:
+        """Batches of about ``count`` unaugmented training samples in all. Each ``draw`` gives others."""
 
 
 class Method(nn.Module):
     """A network together with the way it is trained. ``forward`` returns logits alone.
 
     A subclass defines ``forward`` and ``losses``, and overrides the rest where it must. State that
-    training changes belongs in buffers, so that checkpoints hold it.
+    training changes belongs in buffers, so that checkpoints hold it, or, if no bundle needs it, in
+    ``training_state``.
+
+    Attributes:
+        adapts_at_test_time: ``infer`` optimises something for each image, which ``forward`` does not.
+        fewest_sites: the fewest source sites that the method can train on.
+        balances_sites: each site gets an equal share of each batch, whatever the recipe says.
     """
+
+    adapts_at_test_time = False
+    fewest_sites = 1
+    balances_sites = False
 
     def __init__(self, backbone: Backbone, num_classes: int, num_sites: int) -> None:
         super().__init__()
@@ -63,6 +96,17 @@ class Method(nn.Module):
         """Each image's probability of each source site, if the method estimates it."""
         return None
 
+    def scoring(self, predict_another_case: Callable[[], object] | None) -> AbstractContextManager[Any]:
+        """A case is scored inside this. A test case comes with a way to run another; a validation case with None."""
+        return nullcontext()
+
+    def smallest_batch(self) -> int:
+        return self.backbone.smallest_batch
+
+    def augment(self, batch: Batch, in_colour: bool) -> Batch:
+        """The method's own augmentation, which follows the recipe's."""
+        return batch
+
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:
         """The named terms of the training loss, each with its weight applied."""
         raise NotImplementedError
@@ -76,8 +120,15 @@ class Method(nn.Module):
     def create_optimizers(self, create: Callable[[Iterable[nn.Parameter]], Optimizer]) -> list[Optimizer]:
         return [create(self.parameters())]
 
+    def training_state(self) -> dict[str, Any]:
+        """Tensors and plain numbers that a checkpoint holds, but not the trained bundle."""
+        return {}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        """Take back ``training_state``, after the state dict."""
+
     def phases(self) -> dict[str, float]:
-        """Where each phase after the first begins, as a fraction of the run."""
+        """Where each phase after the first begins, in order, as a fraction of the run."""
         return {}
 
     def start_phase(self, name: str, training: Training) -> None:

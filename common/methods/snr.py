@@ -1,11 +1,14 @@
 """Style normalisation and restitution (Jin et al., IEEE TMM 2021)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from common.losses import DualCausalityLoss
 from common.methods.base import Batch, Criterion
 from common.methods.deepall import DeepAll
+from common.methods.options import as_stages
 from common.networks import SNR, Backbone, InstanceNorm
 from common.networks.recording import recording
 
@@ -13,17 +16,26 @@ RESIDUAL_STAGES = (1, 2, 3)
 
 
 class SNRNet(DeepAll):
-    """An :class:`SNR` block after each of stages 1 to 3, with the dual causality loss.
+    """An :class:`SNR` block after each of some encoder stages, with the dual causality loss.
 
     Args:
         causality_weight: the weight of each block's dual causality loss.
+        snr_stages: the stages that get a block. The stem is stage 0.
     """
 
-    def __init__(self, backbone: Backbone, num_classes: int, num_sites: int, *, causality_weight: float = 0.01) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        num_classes: int,
+        num_sites: int,
+        *,
+        causality_weight: float = 0.01,
+        snr_stages: Sequence[int] = RESIDUAL_STAGES,
+    ) -> None:
         super().__init__(backbone, num_classes, num_sites)
         self.causality_weight = causality_weight
         self.causality_loss = DualCausalityLoss()
-        for stage in backbone.require_stages(RESIDUAL_STAGES):
+        for stage in backbone.require_stages(as_stages(snr_stages, "snr_stages")):
             backbone.append_to_stage(stage, SNR(backbone.encoder_channels[stage]))
 
     def losses(self, batch: Batch, criterion: Criterion) -> dict[str, Tensor]:

@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from common.arguments import as_count
-from common.errors import DgsegError
 from common.io import atomic_path
 from common.methods.base import Batch, Criterion, Training
 from common.methods.deepall import DeepAll
+from common.methods.options import as_fraction
 from common.networks import ISW, Backbone
 from common.networks.recording import recording
 from common.transforms.colour import photometric_view
@@ -42,10 +42,8 @@ class Whitened(DeepAll):
         **options: Any,
     ) -> None:
         super().__init__(backbone, num_classes, num_sites, **options)
-        if not 0 <= warm_up <= 1:
-            raise DgsegError(f"warm_up is {warm_up!r}. It must be a fraction of the run, from 0 to 1.")
         self.whitening_weight = whitening_weight
-        self.warm_up = warm_up
+        self.warm_up = as_fraction(warm_up, "warm_up")
         self.pairs = as_count(pairs, "pairs")
         self.estimates = as_count(estimates, "estimates")
 
@@ -87,7 +85,8 @@ class Whitened(DeepAll):
         blocks = self.whitening_blocks()
         totals = [torch.zeros_like(block.mask, dtype=torch.float32) for block in blocks]
         with eval_mode(self), training.autocast(), recording(self, ISW) as seen:
-            for images in training.source_images(self.pairs, draw):
+            for batch in training.source_batches(self.pairs, draw):
+                images = batch["image"]
                 self.backbone.encode(torch.cat([images, photometric_view(images, training.in_colour)]))
                 for total, block in zip(totals, blocks, strict=True):
                     total += block.pair_variance(*seen[block][0].chunk(2))

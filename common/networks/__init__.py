@@ -2,10 +2,11 @@
 
 from common.networks.backbone import Backbone
 from common.networks.deeplab import DeepLabV3Plus
-from common.networks.dynamic_heads import CACHead, Controller, DACHead, DCACHead, DomainPredictor
+from common.networks.dynamic_heads import BorrowedCode, CACHead, Controller, DACHead, DCACHead, DomainPredictor
 from common.networks.light_unet import LightUNet
 from common.networks.norms import IBN, SNR, InstanceNorm, SampleNorm
 from common.networks.unet import UNet
+from common.networks.vae import EdgeVAE
 from common.networks.whitening import ISW
 
 __all__ = [
@@ -13,12 +14,14 @@ __all__ = [
     "ISW",
     "SNR",
     "Backbone",
+    "BorrowedCode",
     "CACHead",
     "Controller",
     "DACHead",
     "DCACHead",
     "DeepLabV3Plus",
     "DomainPredictor",
+    "EdgeVAE",
     "InstanceNorm",
     "LightUNet",
     "SampleNorm",

@@ -4,7 +4,9 @@ Hu et al., "Domain and Content Adaptive Convolution based Multi-Source Domain Ge
 Image Segmentation", IEEE TMI 2023.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from monai.networks.layers import Conv
@@ -22,15 +24,63 @@ def dynamic_convolution(features: Tensor, kernel: Kernel) -> Tensor:
     return torch.baddbmm(biases.unsqueeze(2), weights, features.flatten(2)).unflatten(2, features.shape[2:])
 
 
-class DomainPredictor(nn.Module):
-    """Site logits from the pooled output of every encoder stage. No gradient reaches the encoder."""
+def pooled(stages: list[Tensor]) -> Tensor:
+    """The spatial means of several feature maps, joined."""
+    return torch.cat([spatial_mean(features) for features in stages], dim=1)
 
-    def __init__(self, encoder_channels: Sequence[int], num_sites: int) -> None:
+
+class DomainPredictor(nn.Module):
+    """Site logits from the pooled output of encoder stages.
+
+    Args:
+        encoder_channels: the widths of the stages to read, which are the encoder's last.
+        detach: let no gradient reach the encoder.
+    """
+
+    def __init__(self, encoder_channels: Sequence[int], num_sites: int, detach: bool = True) -> None:
         super().__init__()
+        self.stages = len(encoder_channels)
+        self.detach = detach
         self.classifier = nn.Linear(sum(encoder_channels), num_sites)
 
     def forward(self, encoded: list[Tensor]) -> Tensor:
-        return self.classifier(torch.cat([spatial_mean(features.detach()) for features in encoded], dim=1))
+        means = pooled(encoded[-self.stages :])
+        return self.classifier(means.detach() if self.detach else means)
+
+
+class BorrowedCode(nn.Module):
+    """Passes a code on in training, and at test time puts one in its place that is not the image's own.
+
+    That is the mean code of the last training batch, unless ``taken_from`` names a case.
+    """
+
+    code: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("code", torch.zeros(size))
+
+    def forward(self, code: Tensor) -> Tensor:
+        if self.training:
+            self.code.copy_(code.detach().mean(dim=0))
+            return code
+        return self.code.expand_as(code)
+
+    @contextmanager
+    def own(self) -> Iterator[None]:
+        """Inside, each image keeps its code."""
+        with self.register_forward_hook(lambda _, inputs, output: inputs[0]):
+            yield
+
+    @contextmanager
+    def taken_from(self, predict_case: Callable[[], object]) -> Iterator[None]:
+        """Inside, images get the codes of the images that ``predict_case`` ran, in order and over again."""
+        codes: list[Tensor] = []
+        with self.own(), self.register_forward_pre_hook(lambda _, inputs: codes.extend(inputs[0])):
+            predict_case()
+        supply = itertools.cycle(codes or [self.code])
+        with self.register_forward_hook(lambda _, inputs, output: torch.stack([next(supply) for _ in output])):
+            yield
 
 
 class Controller(nn.Module):
@@ -57,15 +107,21 @@ class Controller(nn.Module):
 
 
 class DACHead(nn.Module):
-    """Domain adaptive convolution: ``leaky_relu(h - norm(dynamic(h)))``, removing what is the site's own."""
+    """Domain adaptive convolution: ``leaky_relu(h - norm(dynamic(h)))``, removing what is the site's own.
 
-    def __init__(self) -> None:
+    Args:
+        add: use a plus in place of the minus.
+    """
+
+    def __init__(self, add: bool = False) -> None:
         super().__init__()
+        self.add = add
         self.norm = SampleNorm()
         self.activation = nn.LeakyReLU(LEAKY_SLOPE)
 
     def forward(self, features: Tensor, kernels: list[Kernel]) -> Tensor:
-        return self.activation(features - self.norm(dynamic_convolution(features, kernels[0])))
+        residual = self.norm(dynamic_convolution(features, kernels[0]))
+        return self.activation(features + residual if self.add else features - residual)
 
 
 class CACHead(nn.Module):
@@ -83,18 +139,42 @@ class CACHead(nn.Module):
 
 
 class DCACHead(nn.Module):
-    """One decoder scale's head: a static projection to ``width`` channels, then DAC, then CAC."""
+    """One decoder scale's head: a static projection to ``width`` channels, then DAC, then CAC.
 
-    def __init__(self, spatial_dims: int, in_channels: int, width: int) -> None:
+    Args:
+        layers: which of ``dac`` and ``cac`` there are, in order.
+        num_classes: the outputs of the static classifier that follows if DAC comes last.
+        add_residual: see :class:`DACHead`.
+    """
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        width: int,
+        layers: Sequence[str] = ("dac", "cac"),
+        num_classes: int = 2,
+        add_residual: bool = False,
+    ) -> None:
         super().__init__()
         self.project = Conv[Conv.CONV, spatial_dims](in_channels, width, 1)
         self.norm = InstanceNorm(width)
         self.activation = nn.LeakyReLU(LEAKY_SLOPE)
-        self.dac = DACHead()
-        self.cac = CACHead()
+        self.dac = DACHead(add_residual) if "dac" in layers else None
+        self.cac = CACHead() if "cac" in layers else None
+        self.classifier = Conv[Conv.CONV, spatial_dims](width, num_classes, 1) if layers[-1] == "dac" else None
         initialise_he(self)
 
     def forward(self, features: Tensor, domain_kernels: list[Kernel], content_kernels: list[Kernel]) -> Tensor:
         # So few channels are handled fastest one whole channel after another.
-        projected = self.activation(self.norm(self.project(features).contiguous()))
-        return self.cac(self.dac(projected, domain_kernels), content_kernels)
+        hidden = self.activation(self.norm(self.project(features).contiguous()))
+        if self.classifier is not None:
+            if self.cac is not None:
+                hidden = self.cac(hidden, content_kernels)
+            assert self.dac is not None
+            return self.classifier(self.dac(hidden, domain_kernels))
+        else:
+            if self.dac is not None:
+                hidden = self.dac(hidden, domain_kernels)
+            assert self.cac is not None
+            return self.cac(hidden, content_kernels)

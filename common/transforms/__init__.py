@@ -1,7 +1,9 @@
 """Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
 
+from common.transforms.bigaug import RandBatchBigAugd, RandBatchElasticd
 from common.transforms.colour import RandBatchColourJitterd
 from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
+from common.transforms.fourier import mix_amplitudes
 from common.transforms.intensity import (
     RandBatchBiasFieldd,
     RandBatchBlurd,
@@ -35,9 +37,11 @@ __all__ = [
     "RandBatchAffined",
     "RandBatchApertured",
     "RandBatchBiasFieldd",
+    "RandBatchBigAugd",
     "RandBatchBlurd",
     "RandBatchColourJitterd",
     "RandBatchContrastd",
+    "RandBatchElasticd",
     "RandBatchGaind",
     "RandBatchGammad",
     "RandBatchLowResolutiond",
@@ -52,4 +56,5 @@ __all__ = [
     "Standardised",
     "ToSourceMaskd",
     "WindowCTd",
+    "mix_amplitudes",
 ]

@@ -1,9 +1,12 @@
 import torch
 
 from common.losses import SegmentationLoss
-from common.methods import build_network
+from common.methods import METHODS, build_network
 from common.networks import UNet
 from tests.networks.builders import SIZES
+
+# The small backbones have three decoder scales. Heads on more are tested on a deeper one.
+SMALL_METHODS = [name for name in METHODS if name not in ("dcac-scales-4", "dcac-scales-5")]
 
 
 def small_network(method, dims=2, num_sites=3, **options):
@@ -26,17 +29,29 @@ class OneBatchTraining:
         self.loss_function = SegmentationLoss()
         self.optimizers = network.create_optimizers(lambda parameters: torch.optim.Adam(parameters, 1e-3))
         self.in_colour = batch["image"].dim() == 4
+        self.batch_sites = batch["site"].tolist()
+        self.site_sizes = [1] * network.num_sites
+        self.step_number, self.max_steps = 0, 1
 
     def autocast(self):
         return torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16)
 
     def descend(self, loss, optimizer):
+        self.backpropagate(loss)
+        self.update(optimizer)
+
+    def backpropagate(self, loss):
         loss.backward()
+
+    def gradient(self, parameter):
+        return parameter.grad
+
+    def update(self, optimizer):
         optimizer.step()
         self.network.zero_grad()
 
-    def source_images(self, count, draw):
-        yield self.batch["image"]
+    def source_batches(self, count, draw):
+        yield self.batch
 
     def start_phases(self):
         for name in self.network.phases():
@@ -44,6 +59,7 @@ class OneBatchTraining:
         return self
 
     def step(self):
+        torch.manual_seed(0)
         return {name: term.item() for name, term in self.network.train_step(self.batch, self).items()}
 
 

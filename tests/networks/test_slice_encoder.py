@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from common.methods import METHODS, build_network
+from common.methods import ABLATIONS, METHODS, build_network
 from common.networks import LightUNet
 from common.networks.backbone import resize_like
 from tests.methods.builders import OneBatchTraining, small_batch
@@ -34,7 +34,7 @@ def test_resizing_slice_by_slice_is_trilinear():
     assert_close(resize_like(features, reference), functional.interpolate(features, (4, 9, 15), mode="trilinear"))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ABLATIONS])
 def test_every_method_learns_on_it(method):
     network = build_network(method, LightUNet(spatial_dims=3), 2, 3)
     training = OneBatchTraining(network, small_batch(3, size=(2, 33, 40))).start_phases()
