@@ -1,6 +1,3 @@
-import shutil
-import subprocess
-
 import highdicom as hd
 import nibabel as nib
 import numpy as np
@@ -27,6 +24,8 @@ from tests.io.builders import (
     seg_on_grid,
     slices,
 )
+from tests.io.reports import saved_report
+from tests.programs import assert_valid_dicom
 
 NESTED = {"disc": [1, 2], "cup": [2]}
 CLIP = np.stack([PHOTO, PHOTO * 0, PHOTO[::-1], 255 - PHOTO])
@@ -79,11 +78,12 @@ def test_highdicom_and_itk_see_the_mask_on_its_image(tmp_path):
 
 
 def test_the_seg_names_its_patient_anatomy_and_algorithm(tmp_path):
-    patient = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Zoë", "PatientSex": "U"}
-    series = slices(ProcedureCodeSequence=[item(CodeMeaning="Prostata, Übersicht")], **patient)
+    patient = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Zoë", "PatientSex": "F"}
+    procedure = item(CodeValue="17", CodingSchemeDesignator="99LOCAL", CodeMeaning="Prostata, Übersicht")
+    series = slices(ProcedureCodeSequence=[procedure], **patient)
     scan = read_scan(save_series(tmp_path / "in", series), "mr")
     seg = dcmread(saved_mask(tmp_path, threshold(scan), scan, {"gland": [1], "前列腺": [2]}))
-    assert (seg.PatientName, seg.PatientID, seg.PatientSex) == ("Müller^Zoë", "P1", "U")
+    assert (seg.PatientName, seg.PatientID, seg.PatientSex) == ("Müller^Zoë", "P1", "F")
     assert seg.ProcedureCodeSequence[0].CodeMeaning == "Prostata, Übersicht"
     assert (seg.StudyInstanceUID, seg.FrameOfReferenceUID) == ("1.2.3", "1.2.3.9")
     gland, other = seg.SegmentSequence
@@ -132,7 +132,6 @@ def test_a_clip_is_segmented_frame_by_frame(tmp_path):
     np.testing.assert_array_equal(nib.load(saved_mask(tmp_path, classes, scan, nifti=True)).dataobj, classes.T)
 
 
-@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
 @pytest.mark.parametrize("structures", [{"lesion": [1]}, {"barrett": [2]}, {"absent": [7]}, NESTED])
 @pytest.mark.parametrize("source", ["series", "enhanced", "picture", "clip"])
 def test_dciodvfy_finds_no_error(tmp_path, source, structures):
@@ -144,8 +143,41 @@ def test_dciodvfy_finds_no_error(tmp_path, source, structures):
     }[source]
     scan = read_scan(save_series(tmp_path / "in", files), kind)
     path = saved_mask(tmp_path, (scan.pixels[0] % 3).astype(np.uint8), scan, structures)
-    report = subprocess.run(["dciodvfy", path], capture_output=True, text=True)
-    assert report.returncode == 0 and "Error" not in report.stderr, report.stderr
+    assert_valid_dicom(path, saved_report(path, scan))
+
+
+@pytest.mark.filterwarnings("ignore:.*(Invalid value|value length)")
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [
+        ("PatientSex", "U"),
+        ("PatientBirthDate", "00000000"),
+        ("StudyTime", "10:20:30"),
+        ("PatientAge", "65"),
+        ("StudyDescription", "long " * 20),
+        ("StudyDescription", "chest\\abdomen"),
+        ("ReferencedStudySequence", []),
+        ("ProcedureCodeSequence", [item(CodeMeaning="no code")]),
+    ],
+)
+def test_an_invalid_detail_is_left_out(tmp_path, keyword, value):
+    series = slices(PatientWeight="70", PatientIdentityRemoved="YES", **{keyword: value})
+    scan = read_scan(save_series(tmp_path / "in", series), "mr")
+    path = saved_mask(tmp_path, threshold(scan), scan)
+    paths = path, saved_report(path, scan)
+    for written in map(dcmread, paths):
+        assert not written.get(keyword)
+        assert (written.PatientWeight, written.PatientIdentityRemoved) == (70, "YES")
+    assert_valid_dicom(*paths)
+
+
+@pytest.mark.filterwarnings("ignore:.*(Invalid value|value length)")
+def test_identifiers_are_copied_even_if_invalid(tmp_path):
+    identifiers = {"PatientID": "7" * 70, "AccessionNumber": "A" * 20, "StudyInstanceUID": "1.2.03"}
+    scan = read_scan(save_series(tmp_path / "in", slices(**identifiers)), "mr")
+    path = saved_mask(tmp_path, threshold(scan), scan)
+    for written in map(dcmread, (path, saved_report(path, scan))):
+        assert {keyword: written.get(keyword) for keyword in identifiers} == identifiers
 
 
 def test_a_real_label_comes_back_through_a_seg(real_dicom, tmp_path):

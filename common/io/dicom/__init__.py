@@ -1,1 +1,1 @@
-"""DICOM in and DICOM SEG out. Imported only when a DICOM file is met."""
+"""DICOM in and DICOM SEG and SR out. Imported only when a DICOM file is met."""

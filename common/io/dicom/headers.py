@@ -26,6 +26,7 @@ _GROUPS = {
     "ConvolutionKernel": "CTReconstructionSequence",
 }
 MAX_FRAMES = 100_000
+_NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")
 
 
 @dataclass(frozen=True, eq=False, repr=False)  # a header's repr would put the patient's name in logs
@@ -39,6 +40,10 @@ class Frame:
 
     def __str__(self) -> str:
         return f"{self.path} (frame {self.index + 1})" if self.count > 1 else str(self.path)
+
+    @property
+    def is_photograph(self) -> bool:
+        return self.get("Modality") not in _NOT_PHOTOGRAPHS
 
     def get(self, keyword: str, default: Any = None) -> Any:
         """An attribute's value for this frame; ``default`` if it is absent or empty."""
@@ -69,11 +74,12 @@ class DicomHeader:
 
 
 class Identity(NamedTuple):
-    """A file's study and instance (None if it is damaged), and whether it is one slice of a series."""
+    """A file's study and instance (None if it is damaged), and what kind of image it holds."""
 
     study: tuple[str, ...] | None = None
     instance: str | None = None
     is_slice: bool = False
+    is_photograph: bool = False
 
 
 def read_frames(path: Path) -> list[Frame]:
@@ -109,6 +115,6 @@ def identify(path: Path) -> Identity | None:
                 return None
             first = frames[0]
             is_slice = first.count == 1 and first.get("Modality") in ("CT", "MR")
-            return Identity(study_of(first), first.get("SOPInstanceUID"), is_slice)
+            return Identity(study_of(first), first.get("SOPInstanceUID"), is_slice, first.is_photograph)
     except DgsegError:
         return Identity()

@@ -20,7 +20,6 @@ from common.io.pictures import check_picture_size, to_bytes
 from common.io.scan import Scan
 
 MAX_CLIP_PIXELS = 2**30
-_NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")
 # pydicom tries GDCM first, which is the least strict about damaged data; it is left with lossless JPEG.
 _DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
@@ -68,7 +67,7 @@ def _bright_is_high(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 
 def _picture(frames: list[Frame], path: Path) -> Scan:
     first = frames[0].dataset
-    if first.get("Modality") in _NOT_PHOTOGRAPHS:
+    if not frames[0].is_photograph:
         raise DgsegError(f"{path} is {first.Modality}, but this bundle takes a photograph. Check the bundle.")
     if len(frames) > frames[0].count:
         raise DgsegError(f"{path} holds several DICOM pictures. Give them as files, one a case.")

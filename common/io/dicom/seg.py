@@ -20,8 +20,9 @@ from pydicom.uid import CTImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from common.errors import DgsegError
-from common.io.dicom.codes import concept_of
+from common.io.dicom.codes import concept_of, private_scheme
 from common.io.dicom.headers import Frame
+from common.io.dicom.patient import copy_patient
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9001
@@ -47,7 +48,7 @@ def make_seg(
         for plane, segment in zip(planes, segments, strict=True):
             segment[..., number] = np.isin(plane, members)
 
-    name, version = map(_long_string, algorithm)
+    name, version = map(long_string, algorithm)
     stand_ins = _stand_ins(frames, scan.affine)
     seg = hd.seg.Segmentation(
         source_images=stand_ins,
@@ -56,7 +57,7 @@ def make_seg(
         segment_descriptions=_descriptions(list(structures), name, version, frames[0].get("Modality")),
         series_instance_uid=generate_uid(),
         series_number=_SERIES_NUMBER,
-        series_description=_long_string(f"{name} segmentation"),
+        series_description=long_string(f"{name} segmentation"),
         sop_instance_uid=generate_uid(),
         instance_number=1,
         manufacturer="dgseg",
@@ -65,6 +66,7 @@ def make_seg(
         device_serial_number="none",
         omit_empty_frames=bool(segments.any()),
         content_label="SEGMENTATION",
+        coding_schemes=[private_scheme()],
         specific_character_set="ISO_IR 192",
     )
     copy_patient(seg, frames[0])
@@ -74,16 +76,7 @@ def make_seg(
     return seg
 
 
-def copy_patient(target: hd.SOPClass, frame: Frame) -> None:
-    """Put an object in the frame's study, with the patient's details exactly as the source has them."""
-    source = copy.deepcopy(frame.dataset)
-    source.remove_private_tags()
-    source.decode()
-    source.SOPClassUID = CTImageStorage  # highdicom looks up the modules by class, and knows no private one
-    target.copy_patient_and_study_information(source)
-
-
-def _long_string(text: str) -> str:
+def long_string(text: str) -> str:
     """Text that fits DICOM's LO: 64 bytes, and no backslash."""
     return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
 
@@ -98,7 +91,7 @@ def _descriptions(
         descriptions.append(
             hd.seg.SegmentDescription(
                 segment_number=number,
-                segment_label=_long_string(structure),
+                segment_label=long_string(structure),
                 segmented_property_category=concept.category,
                 segmented_property_type=concept.type,
                 algorithm_type="AUTOMATIC",

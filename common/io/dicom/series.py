@@ -78,6 +78,11 @@ class Series:
         return self.says(_CHEST, "BodyPartExamined") or not self.says(_ELSEWHERE, "BodyPartExamined")
 
 
+def without_descriptions(message: str) -> str:
+    """A message without the descriptions of the series that it lists, which are free text and may name a patient."""
+    return re.sub(r"(series \S+) '.*?'(?= \([^(),]*, [a-z ]+, \d+ images\))", r"\1", message, flags=re.DOTALL)
+
+
 @dataclass(frozen=True)
 class _Target:
     """What a kind of bundle needs of a series, and its tie-breakers in order."""

@@ -1,0 +1,113 @@
+"""The measurement report (TID 1500) that goes with a DICOM SEG."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import highdicom as hd
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.uid import generate_uid
+
+from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
+from common.io.dicom.headers import Frame
+from common.io.dicom.seg import long_string
+from common.io.scan import Scan
+
+_SERIES_NUMBER = 9002
+_PROCEDURES = {"CT": codes.LN.CTUnspecifiedBodyRegion, "MR": codes.LN.MRIUnspecifiedBodyRegion}
+_SIDES = {"R": codes.SCT.Right, "L": codes.SCT.Left}
+
+Figures = Mapping[str, str | float | None]
+
+
+def make_sr(
+    seg: Dataset, scan: Scan, *, measurements: Figures, needs_review: bool, reason: str, assessment: Figures
+) -> Dataset:
+    """A report in the SEG's study: a group for each segment, and a last one for the case as a whole.
+
+    Args:
+        measurements: by column of results.csv. Each goes with the structure that its column names.
+        assessment: how far the model trusts the case. In both, a value of None is left out.
+    """
+    frames = scan.header.frames
+    name, version = seg.ManufacturerModelName, seg.SoftwareVersions
+    algorithm = hd.sr.AlgorithmIdentification(name, version)
+    structures = [segment.TrackingID for segment in seg.SegmentSequence]
+    figures: dict[str | None, dict[str, str | float | None]] = defaultdict(dict)
+    for column, value in measurements.items():
+        named = [structure for structure in structures if f"_{structure}_" in f"_{column}_"]
+        figures[max(named, key=len, default=None)][column] = value
+
+    groups = [
+        _with_figures(_segment_group(seg, segment, scan, algorithm), figures[segment.TrackingID])
+        for segment in seg.SegmentSequence
+    ]
+    flag = hd.sr.QualitativeEvaluation(private_code("review"), codes.SCT.Yes if needs_review else codes.SCT.No)
+    case = hd.sr.MeasurementsAndQualitativeEvaluations(
+        hd.sr.TrackingIdentifier(generate_uid(), "case"), algorithm_id=algorithm, qualitative_evaluations=[flag]
+    )
+    groups.append(_with_figures(case, {"reason": reason or None, **assessment, **figures[None]}))
+
+    device = hd.sr.DeviceObserverIdentifyingAttributes(
+        generate_uid(entropy_srcs=["dgseg", name, version]), manufacturer_name="dgseg", model_name=name
+    )
+    report = hd.sr.MeasurementReport(
+        hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)),
+        procedure_reported=_PROCEDURES.get(frames[0].get("Modality"), codes.SCT.ImagingProcedure),
+        imaging_measurements=groups,
+    )
+    return hd.sr.ComprehensiveSR(
+        # The patient's details are taken from the first.
+        evidence=[seg, *(frame.dataset for frame in frames if frame.index == 0)],
+        content=report,
+        series_instance_uid=generate_uid(),
+        series_number=_SERIES_NUMBER,
+        series_description=long_string(f"{'REVIEW: ' if needs_review else ''}{name} measurements"),
+        sop_instance_uid=generate_uid(),
+        instance_number=1,
+        manufacturer="dgseg",
+        manufacturer_model_name=name,
+        software_versions=version,
+        is_complete=True,
+        coding_schemes=[private_scheme()],
+        specific_character_set="ISO_IR 192",
+    )
+
+
+def _segment_group(
+    seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.AlgorithmIdentification
+) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+    first: Frame = scan.header.frames[0]
+    concept = concept_of(segment.TrackingID, first.get("Modality"))
+    if scan.affine is None:
+        image = hd.sr.SourceImageForSegmentation(first.get("SOPClassUID"), first.get("SOPInstanceUID"))
+        source = {"source_images": [image]}
+        side = _SIDES.get(str(first.get("ImageLaterality") or first.get("Laterality")))
+    else:
+        source, side = {"source_series": hd.sr.SourceSeriesForSegmentation(first.get("SeriesInstanceUID"))}, None
+    return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        hd.sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
+        referenced_segment=hd.sr.ReferencedSegment(
+            seg.SOPClassUID, seg.SOPInstanceUID, segment.SegmentNumber, **source
+        ),
+        finding_category=concept.category,
+        finding_type=concept.type,
+        finding_sites=[hd.sr.FindingSite(concept.region, side)] if concept.region else None,
+        algorithm_id=algorithm,
+    )
+
+
+def _with_figures(
+    group: hd.sr.MeasurementsAndQualitativeEvaluations, figures: Figures
+) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+    content = group[0].ContentSequence
+    for column, value in figures.items():
+        if isinstance(value, str):
+            content.append(hd.sr.TextContentItem(private_code(column), value, "CONTAINS"))
+        elif value is not None:
+            name, unit = quantity_of(column)
+            tracking = hd.sr.TrackingIdentifier(generate_uid(), column)
+            content.extend(hd.sr.Measurement(name, float(value), unit, tracking_identifier=tracking))
+    return group
