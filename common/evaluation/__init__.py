@@ -1,0 +1,1 @@
+"""Comparing methods on unseen sites: the runs, the statistics and the report."""

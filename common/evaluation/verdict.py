@@ -1,0 +1,81 @@
+"""Whether any method is really better than the baseline, in plain words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from common.evaluation.comparison import BASELINE, Comparison, Line
+from common.evaluation.statistics import LEVEL
+
+FEWEST_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    sentence: str
+    details: list[str] = field(default_factory=list)
+    winners: list[str] = field(default_factory=list)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def judge(comparison: Comparison) -> Verdict:
+    """A difference in Dice is real if it passes the test over patients, and still does with the seeds' noise."""
+    lines, seeds = comparison.tables[0].contenders, len(comparison.seeds)
+    question = f"whether any method is really better than {BASELINE} on these sites"
+    if not lines:
+        return Verdict(f"No method competed with the baseline, so this benchmark cannot say {question}.")
+    if seeds < FEWEST_SEEDS:
+        return Verdict(
+            f"With {counted(seeds, 'seed')}, this benchmark cannot say {question}.",
+            [
+                "Two runs of one method can differ as much as two methods do, and tests over patients do not see "
+                f"that. Repeat the command with --seeds {FEWEST_SEEDS}, which keeps these runs and adds the rest."
+            ],
+        )
+    if lone := [site for site in comparison.sites if comparison.count(site)[1] < 2]:
+        return Verdict(
+            f"This benchmark cannot say {question}.",
+            [f"Only one patient was scored at {listed(lone)}, so nothing shows how patients differ there."],
+        )
+    winners = sorted((line for line in lines if _is_real(line) and _points(line) > 0), key=_points, reverse=True)
+    details = [_describe(line, comparison) for line in sorted(lines, key=_points, reverse=True) if line.p < LEVEL]
+    if not winners:
+        details.append("That does not show the methods to be equal: the intervals give the gains that remain possible.")
+        return Verdict(f"No method is shown to be really better than {BASELINE} on these sites.", details)
+    names = [line.method for line in winners]
+    if len(names) > 1:
+        details.append("Methods were tested against the baseline, not against each other.")
+    verb = "is" if len(names) == 1 else "are"
+    return Verdict(f"{listed(names)} {verb} really better than {BASELINE} on these sites.", details, names)
+
+
+def _points(line: Line) -> float:
+    return 100 * line.gain.value if line.gain else math.nan
+
+
+def _is_real(line: Line) -> bool:
+    return line.p < LEVEL and line.p_with_seeds < LEVEL
+
+
+def _describe(line: Line, comparison: Comparison) -> str:
+    points = _points(line)
+    text = f"{line.method} is {abs(points):.1f} Dice points {'ahead' if points > 0 else 'behind'}"
+    if not _is_real(line):
+        return f"{text}, which holds over patients but could be the luck of these seeds."
+    text += ", more than patients and seeds explain."
+    baseline = comparison.tables[0].lines[0]
+    behind = [f"at {site}" for site in comparison.sites if line.sites[site].value < baseline.sites[site].value]
+    behind += [
+        f"on the {table.structure}"
+        for table in comparison.tables[1:]
+        for other in table.lines
+        if table.metric == "dice" and other.method == line.method and _points(other) < 0
+    ]
+    return f"{text} It is behind {listed(behind)}." if points > 0 and behind else text
