@@ -75,8 +75,6 @@ class Trainer(engines.Trainer):
         max_gradient_norm: float | None = None,
         train_handlers: Sequence[Any] = (),
     ) -> None:
-        if sampler.batch_size < network.backbone.smallest_batch:
-            raise DgsegError(f"This backbone needs a batch_size of {network.backbone.smallest_batch} or more.")
         self.network = network
         self.sampler = sampler
         sampler.balance_sites = sampler.balance_sites or network.balances_sites

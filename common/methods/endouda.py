@@ -64,7 +64,7 @@ class EndoUDA(DeepAll):
         mean, log_variance = self.vae.encode(planes)
         redrawn = self.vae(mean + (log_variance / 2).exp() * torch.randn_like(mean), self.vae.detail(planes))
         divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum() / 2
-        # The segmenter will be shown redrawn images, so the later half of its batch is.
+        # The segmenter is tested on redrawn images, so it trains on some too.
         real = (len(image) + 1) // 2
         mixed = torch.cat([image[:real], _shaped_like(redrawn.detach(), image)[real:]])
         return super().losses(batch | {"image": mixed}, criterion) | {

@@ -78,6 +78,15 @@ def test_a_method_leaves_the_given_backbone_alone_and_knows_its_own_blocks_are_n
         ("srw", {"clusters": 1}, "clusters is 1"),
         ("srw", {"pairs": 0}, "pairs is 0"),
         ("robustnet", {"estimates": 0}, "estimates is 0"),
+        ("srw", {"isw_stages": [1, 4]}, r"stages \[1, 4\].*ends at stage 3"),
+        ("srw", {"snr_stages": []}, "snr_stages is empty"),
+        ("snr", {"snr_stages": [-1]}, "A stage in snr_stages is -1"),
+        ("bigaug", {"prob": 2}, "prob is 2"),
+        ("saml", {"virtual_rate": -1}, "virtual_rate is -1"),
+        ("feddg", {"rounds": 0}, "rounds is 0"),
+        ("feddg", {"half_width": 0.5}, "half_width is 0.5"),
+        ("dofe", {"pretraining": "half"}, "pretraining is 'half'"),
+        ("endouda", {"search_steps": 1.5}, "search_steps is 1.5"),
     ],
 )
 def test_unknown_methods_and_bad_options_are_refused(method, options, message):

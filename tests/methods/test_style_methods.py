@@ -92,6 +92,17 @@ def test_trains_on_a_timm_encoder(name, method):
     assert network.eval()(batch["image"][:1]).shape == (1, 2, 33, 66)
 
 
+def test_snr_and_isw_each_go_to_their_own_stages():
+    network = small_network("srw", snr_stages=[2, 0], isw_stages=(2, 3))
+    blocks = [[type(block) for block in stage if isinstance(block, SNR | ISW)] for stage in network.backbone.stages]
+    assert blocks == [[SNR], [], [SNR, ISW], [ISW]]
+    terms = OneBatchTraining(network, small_batch()).start_phases().step()
+    assert terms["whitening"] > 0
+    assert terms["causality"] == pytest.approx(2 * 0.01 * 2 * np.log(2), rel=0.1)
+    alone = small_network("snr", snr_stages=1).backbone.stages
+    assert [hasattr(stage, "snr") for stage in alone] == [False, True, False, False]
+
+
 def test_causality_term_sums_the_blocks_with_the_withheld_residual():
     network = small_network("snr")
     with recording(network, SNR) as seen:
