@@ -1,6 +1,7 @@
 """Segmentation models that hold at a hospital they never saw. Importing this does not import torch."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from common.errors import DgsegError
@@ -8,8 +9,11 @@ from common.errors import DgsegError
 if TYPE_CHECKING:
     from common.engines import Prediction, Predictor, load_bundle
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DgsegError", "Prediction", "Predictor", "load_bundle"]
+
+# ONNX Runtime reports to its maker unless this is set before it starts. Only an ONNX export loads it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Finding a bundle by its folder or its built-in name."""
+"""Finding a bundle by its folder, its zip or its built-in name."""
 
 from importlib import resources
 from pathlib import Path
@@ -16,14 +16,20 @@ def built_in_bundles() -> dict[str, Path]:
 
 
 def find_bundle(bundle: str | Path) -> Path:
+    """The bundle's folder. That of a zip is a private copy, which lasts until this process ends."""
     path = Path(bundle).expanduser()
     if (path / "configs").is_dir():
         return path.resolve()
     built_in = built_in_bundles()
     if str(bundle) in built_in:
         return built_in[str(bundle)]
+    if path.is_file():
+        from common.unpacking import unpacked  # It loads the image readers, which `dgseg --help` need not.
+
+        return unpacked(path)
     if (path / "bundle" / "configs").is_dir():
         raise DgsegError(f"{bundle} is a training run. Its bundle is {path / 'bundle'}.")
     raise DgsegError(
-        f"{bundle} is neither a bundle's folder, with configs/ in it, nor a built-in bundle ({', '.join(built_in)})."
+        f"{bundle} is neither a bundle's folder, with configs/ in it, nor a zip, nor a built-in bundle "
+        f"({', '.join(built_in)})."
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import common
 from common.catalogue import built_in_bundles, find_bundle
+from common.cli import benchmark, export
 from common.errors import DgsegError, unwrapped
 
 
@@ -49,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", help="segment files, folders or DICOM series")
     predict.set_defaults(command=_predict)
-    predict.add_argument("bundle", metavar="BUNDLE", help="a trained bundle's folder")
+    predict.add_argument("bundle", metavar="BUNDLE", help="a built-in name, or a trained bundle's folder or zip")
     predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth")
     predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv")
     predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
@@ -58,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", help="list everything that is wrong with a data set")
     check.set_defaults(command=_check)
-    check.add_argument("bundle", metavar="BUNDLE", help="a bundle's folder or a built-in name")
+    check.add_argument("bundle", metavar="BUNDLE", help="a built-in name, or a bundle's folder or zip")
     check.add_argument("data", metavar="DATA", type=Path, help="the data set")
     check.add_argument(
         "-o",
@@ -77,6 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     prepare.add_argument("--cases", type=int, help="phantom cases a site")
     prepare.add_argument("--seed", type=int, default=0, help="the phantoms' seed")
 
+    benchmark.add_arguments(commands.add_parser("benchmark", help="compare methods on unseen sites, with a report"))
+    export.add_arguments(commands.add_parser("export", help="pack a bundle for a colleague, a runtime or MONAI Deploy"))
+
     bundles = commands.add_parser("bundles", help="print the built-in bundles' folders")
     bundles.set_defaults(command=_bundles)
     bundles.add_argument("name", metavar="NAME", nargs="?", help="print only this one's")
@@ -84,7 +88,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _bundles(arguments: argparse.Namespace) -> int:
-    print(*([find_bundle(arguments.name)] if arguments.name else built_in_bundles().values()), sep="\n")
+    bundles = built_in_bundles()
+    if arguments.name and arguments.name not in bundles:
+        raise DgsegError(f"{arguments.name} is not a built-in bundle ({', '.join(bundles)}).")
+    print(*([bundles[arguments.name]] if arguments.name else bundles.values()), sep="\n")
     return 0
 
 

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
+from packaging.version import InvalidVersion, Version
 
 import common
 from common.errors import DgsegError, user_error
@@ -65,11 +66,26 @@ def read_config(bundle_root: str | Path, name: str) -> dict[str, Any]:
 
 
 def check_format(bundle_root: str | Path) -> None:
-    made_with = read_config(bundle_root, "metadata.json").get("dgseg", {})
-    if made_with.get("format", FORMAT) > FORMAT:
+    """Refuse a bundle that states a later format, or a later dgseg, than this one."""
+    metadata = read_config(bundle_root, "metadata.json")
+    try:
+        stated = metadata.get("dgseg", {})
+        needed = metadata.get("required_packages_version", {}).get("dgseg", "0")
+        is_later_format = stated.get("format", FORMAT) > FORMAT
+        is_later_release = Version(str(needed)) > Version(common.__version__)
+    except (AttributeError, TypeError, InvalidVersion) as error:
         raise DgsegError(
-            f"{bundle_root} was made with dgseg {made_with['version']}, in a format that dgseg "
-            f"{common.__version__} cannot read. Upgrade dgseg."
+            f"{bundle_root} does not state its versions properly. In configs/metadata.json, dgseg.format must be a "
+            'number, and required_packages_version.dgseg a version such as "0.2.0".'
+        ) from error
+    if is_later_format:
+        raise DgsegError(
+            f"{bundle_root} was made with dgseg {stated.get('version', needed)} in format {stated['format']}, which "
+            f"dgseg {common.__version__} cannot read. Upgrade dgseg."
+        )
+    if is_later_release:
+        raise DgsegError(
+            f"{bundle_root} needs dgseg {needed} or later, and this is {common.__version__}. Upgrade dgseg."
         )
 
 
@@ -82,7 +98,12 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     """
     if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
         sys.excepthook = _show_user_errors_plainly
-    check_format(bundle_root)
+    try:
+        check_format(bundle_root)
+    except DgsegError:
+        # A script that calls monai.bundle.load would otherwise end on MONAI's "Failed to instantiate".
+        sys.excepthook = _show_user_errors_plainly
+        raise
     invocation = current_invocation()
     original, actual = read_config(bundle_root, config), invocation.parser.get()
     asked = invocation.workflow.run_id if invocation.workflow else run_id

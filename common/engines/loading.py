@@ -1,5 +1,6 @@
 """Opening a trained bundle."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,11 @@ def _shapes(state: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser:
-    """One config of a bundle, which is a folder or the name of a built-in bundle."""
+    """One config of a bundle, which is a folder, a zip or the name of a built-in bundle."""
     root = find_bundle(bundle)
     check_format(root)
+    if (root / "scripts").is_dir() and str(root) not in sys.path:
+        sys.path.insert(1, str(root))  # As MONAI's runner does, for the bundle's own code.
     parser = ConfigParser(read_config(root, name) | {"_meta_": read_config(root, "metadata.json")})
     parser.update({"bundle_root": str(root), **overrides})
     return parser

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _INCIDENTAL = ("_meta_", "bundle_root", "dataset_dir", "output_dir", "device", "cache_limit_gb", "checkpoint_seconds")
 _RESULTS = ("checkpoint.pt", "bundle", "cases.csv", "summary.csv", "previews")
 _LEFTOVERS = (".*-checkpoint.pt", ".*-bundle")
+_DATA_LISTS = ("train#dataset#data", "validate#dataset#data")
 
 
 @contextmanager
@@ -38,6 +39,21 @@ def _logged_to(path: Path) -> Iterator[None]:
             logging.getLogger("common").removeHandler(log)
 
 
+def _check_data_list(name: str, cases: list[Any], split: Split) -> None:
+    """A list written in place of the split's own, as MONAI Label writes it, may hold no case that is tested."""
+    if split.survey.dataset_dir is None:
+        raise DgsegError(
+            f"{name} is a list of files, as MONAI Label sets it, but dgseg needs each case's site and patient and "
+            "writes a new bundle. Copy the files to DATA/SITE/images and DATA/SITE/labels, and train with "
+            "--dataset_dir DATA --output_dir RUN."
+        )
+    unseen = [case for case in split.survey.usable_cases() if case["site"] in split.held_out]
+    tested = {Path(case["image"]).resolve() for case in unseen + split.source_test}
+    for case in cases:
+        if isinstance(case, dict) and Path(case["image"]).resolve() in tested:
+            raise DgsegError(f"{name} lists {case['image']}, which is held out for testing. Remove it from the list.")
+
+
 class RunFolder:
     """Refuses a folder that holds another run's work. Nothing is written before ``complete``."""
 
@@ -46,7 +62,11 @@ class RunFolder:
         # MONAI builds a bundle's components, with no folders given, just to check them.
         self.path = Path() if output_dir is None else as_path(output_dir, "output_dir")
         self.split = split
-        config = current_invocation().parser.get()
+        parser = current_invocation().parser
+        for name in _DATA_LISTS:
+            if isinstance(cases := parser.get(name), list):
+                _check_data_list(name, cases, split)
+        config = parser.get()
         settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {"holdout": split.held_out}
         self._record = {
             "settings": json.loads(json.dumps(settings, default=str)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -119,3 +120,19 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a hidden folder to fill, which becomes ``path`` only if the block ends well. It replaces no file."""
+    path = Path(path)
+    with writing(path):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise DgsegError(f"{path} exists and is not an empty folder. Remove it or choose another.")
+        place = path.resolve()
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", suffix=f"-{place.name[-50:]}", dir=place.parent) as scratch:
+            folder = Path(scratch, place.name)  # The scratch folder itself is private to its owner.
+            folder.mkdir()
+            yield folder
+            folder.replace(place)

@@ -9,11 +9,12 @@ from itertools import chain
 from pathlib import Path
 
 from common.data.layouts import endoscopy, fundus, prostate, ricord
-from common.data.layouts.dataset import Case, new_folder, write_cases
+from common.data.layouts.dataset import Case, write_cases
 from common.data.layouts.download import Download
 from common.data.layouts.synthetic import phantom_cases
 from common.data.phantoms import PHANTOMS, Phantom
 from common.errors import DgsegError
+from common.io.files import new_folder
 
 __all__ = ["LAYOUTS", "PublicLayout", "prepare"]
 

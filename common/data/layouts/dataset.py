@@ -1,12 +1,10 @@
-"""Cases written as a data set, which appears whole or not at all."""
+"""Cases written as a data set."""
 
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,23 +35,6 @@ class Case:
     original: Path | None = None
     patient: str = ""
     split: str = ""
-
-
-@contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Yield a hidden folder to fill, which becomes ``target`` only if the block ends well."""
-    try:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise DgsegError(f"{target} exists and is not an empty folder. Remove it or choose another.")
-        place = target.resolve()
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".preparing-", dir=place.parent) as scratch:
-            folder = Path(scratch, "data")  # the scratch folder itself is private to its owner
-            folder.mkdir()
-            yield folder
-            folder.replace(place)
-    except OSError as error:
-        raise DgsegError(f"{target} cannot be written ({error}). Free space or choose another.") from error
 
 
 def write_cases(cases: Iterable[Case], folder: Path) -> str:

@@ -1,0 +1,1 @@
+"""A trained bundle packed for a colleague, a runtime or the MONAI Deploy packager."""
