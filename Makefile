@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test demo
+.PHONY: install deploy test demo
 
 install: .venv/installed
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@
+
+deploy: .venv-deploy/installed
+
+# Hard links give it .venv's torch with no download and no space. pip replaces files and never edits them,
+# so what is installed in one environment does not reach the other.
+.venv-deploy/installed: .venv/installed
+	rm -rf .venv-deploy
+	$(BIN)/python -m venv --without-pip .venv-deploy
+	cp --archive --link .venv/lib .venv-deploy
+	.venv-deploy/bin/python -m pip install --quiet --editable ".[deploy]"
+	@# Holoscan finishes its installation at Python's next start, which must be by a user who can write here.
+	.venv-deploy/bin/python -m common.deploy --help >/dev/null
 	touch $@
 
 test: install

@@ -69,3 +69,10 @@ def test_what_is_unknown_is_left_out(tmp_path):
     assert not needs_review(path) and "REVIEW" not in dcmread(path).SeriesDescription
     assert numbers_of(path) == {} and "Reason" not in groups_of(path)["case"]
     assert_valid_dicom(path)
+
+
+def test_no_warning_quotes_a_name_of_one_word(tmp_path, recwarn):
+    scan = read_scan(save(tmp_path / "a.dcm", photograph(PatientName="Okonkwo")), "picture")
+    path = saved_report(saved_mask(tmp_path, PHOTO[..., 0] % 2, scan), scan)
+    assert dcmread(path).PatientName == "Okonkwo"
+    assert [warning for warning in recwarn if "Okonkwo" in str(warning.message)] == []

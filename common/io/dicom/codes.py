@@ -43,6 +43,7 @@ _CONCEPTS = {
     "disc": Concept(_ANATOMY, codes.SCT.OpticNerveHead, codes.SCT.Eye),
     "cup": Concept(_ANATOMY, private_code("cup"), codes.SCT.OpticNerveHead),
     "polyp": Concept(_ABNORMAL, codes.SCT.PolypOfColon, codes.SCT.Colon),
+    # Not in pydicom's dictionaries. The Human Phenotype Ontology gives this number.
     "barrett": Concept(_ABNORMAL, Code("302914006", "SCT", "Barrett's esophagus"), codes.SCT.Esophagus),
 }
 # By the end of a column's name.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from typing import Any
 
 import highdicom as hd
 from pydicom import DataElement, Dataset, config
@@ -14,6 +15,10 @@ from common.io.dicom.headers import Frame
 
 # A PACS files an object by these. Mending one would part the result from its images, or give it to another patient.
 _IDENTIFIERS = ("PatientID", "IssuerOfPatientID", "PatientName", "StudyInstanceUID", "StudyID", "AccessionNumber")
+# What highdicom's constructors are shown at first: they refuse some real values, and quote others in warnings.
+NO_PATIENT: dict[Any, Any] = {"PatientName": None} | dict.fromkeys(
+    ("PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"), ""
+)
 _ENUMERATED = {"PatientSex": ("M", "F", "O"), "PatientIdentityRemoved": ("YES", "NO")}
 
 

@@ -22,15 +22,11 @@ from pydicom.valuerep import format_number_as_ds
 from common.errors import DgsegError
 from common.io.dicom.codes import concept_of, private_scheme
 from common.io.dicom.headers import Frame
-from common.io.dicom.patient import copy_patient
+from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9001
-_REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
-_TYPE_2 = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
-    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
-)
+REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
 
 
 def make_seg(
@@ -39,7 +35,7 @@ def make_seg(
     """A binary SEG in the scan's study, with a segment for each structure, in order."""
     frames: Sequence[Frame] = scan.header.frames
     for frame in frames:
-        for keyword in _REFERENCED:
+        for keyword in REFERENCED:
             if not frame.get(keyword):
                 raise DgsegError(f"{frame} has no {keyword} for a DICOM SEG to refer to. Ask for NIfTI output.")
     planes = classes.reshape(-1, *classes.shape[-2:]) if scan.affine is None else classes.T
@@ -106,7 +102,7 @@ def _descriptions(
 
 def _stand_ins(frames: Sequence[Frame], affine: np.ndarray | None) -> list[Dataset]:
     first = frames[0]
-    shared: dict[Any, Any] = dict.fromkeys(_TYPE_2, "") | {"SOPClassUID": CTImageStorage, "PatientName": None}
+    shared: dict[Any, Any] = NO_PATIENT | {"SOPClassUID": CTImageStorage}
     shared |= {key: first.get(key) for key in ("StudyInstanceUID", "SeriesInstanceUID", "Rows", "Columns")}
     shared["FrameOfReferenceUID"] = first.get("FrameOfReferenceUID") or generate_uid()
     for key in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):

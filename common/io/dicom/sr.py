@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import highdicom as hd
 from pydicom import Dataset
@@ -12,7 +13,8 @@ from pydicom.uid import generate_uid
 
 from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
 from common.io.dicom.headers import Frame
-from common.io.dicom.seg import long_string
+from common.io.dicom.patient import NO_PATIENT, copy_patient
+from common.io.dicom.seg import REFERENCED, long_string
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9002
@@ -20,6 +22,7 @@ _PROCEDURES = {"CT": codes.LN.CTUnspecifiedBodyRegion, "MR": codes.LN.MRIUnspeci
 _SIDES = {"R": codes.SCT.Right, "L": codes.SCT.Left}
 
 Figures = Mapping[str, str | float | None]
+Group = hd.sr.MeasurementsAndQualitativeEvaluations | hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 
 
 def make_sr(
@@ -58,9 +61,10 @@ def make_sr(
         procedure_reported=_PROCEDURES.get(frames[0].get("Modality"), codes.SCT.ImagingProcedure),
         imaging_measurements=groups,
     )
-    return hd.sr.ComprehensiveSR(
-        # The patient's details are taken from the first.
-        evidence=[seg, *(frame.dataset for frame in frames if frame.index == 0)],
+    stand_in = Dataset()
+    stand_in.update(NO_PATIENT | {keyword: seg.get(keyword) for keyword in REFERENCED})
+    document = hd.sr.ComprehensiveSR(
+        evidence=[stand_in, *(frame.dataset for frame in frames if frame.index == 0)],
         content=report,
         series_instance_uid=generate_uid(),
         series_number=_SERIES_NUMBER,
@@ -74,16 +78,16 @@ def make_sr(
         coding_schemes=[private_scheme()],
         specific_character_set="ISO_IR 192",
     )
+    copy_patient(document, frames[0])
+    return document
 
 
-def _segment_group(
-    seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.AlgorithmIdentification
-) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+def _segment_group(seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.AlgorithmIdentification) -> Group:
     first: Frame = scan.header.frames[0]
     concept = concept_of(segment.TrackingID, first.get("Modality"))
     if scan.affine is None:
         image = hd.sr.SourceImageForSegmentation(first.get("SOPClassUID"), first.get("SOPInstanceUID"))
-        source = {"source_images": [image]}
+        source: dict[str, Any] = {"source_images": [image]}
         side = _SIDES.get(str(first.get("ImageLaterality") or first.get("Laterality")))
     else:
         source, side = {"source_series": hd.sr.SourceSeriesForSegmentation(first.get("SeriesInstanceUID"))}, None
@@ -99,9 +103,7 @@ def _segment_group(
     )
 
 
-def _with_figures(
-    group: hd.sr.MeasurementsAndQualitativeEvaluations, figures: Figures
-) -> hd.sr.MeasurementsAndQualitativeEvaluations:
+def _with_figures(group: Group, figures: Figures) -> Group:
     content = group[0].ContentSequence
     for column, value in figures.items():
         if isinstance(value, str):

@@ -1,0 +1,1 @@
+"""The MONAI Deploy application. Only ``application`` needs the SDK."""

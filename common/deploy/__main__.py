@@ -1,0 +1,3 @@
+from common.deploy.command import main
+
+raise SystemExit(main())
