@@ -62,7 +62,8 @@ def make_sr(
         imaging_measurements=groups,
     )
     stand_in = Dataset()
-    stand_in.update(NO_PATIENT | {keyword: seg.get(keyword) for keyword in REFERENCED})
+    stand_in.update(NO_PATIENT)
+    stand_in.update({seg[keyword].tag: seg[keyword] for keyword in REFERENCED})
     document = hd.sr.ComprehensiveSR(
         evidence=[stand_in, *(frame.dataset for frame in frames if frame.index == 0)],
         content=report,
