@@ -107,7 +107,8 @@ def _mask_density(mask: Tensor) -> dict[str, float]:
 
 def _domain_codes(network: Method, patches: _Patches) -> dict[str, list[list[float]]]:
     """By true site, the code of each patch. No case that was trained on is among them."""
-    split, codes = patches.split, defaultdict(list)
+    split = patches.split
+    codes: dict[str, list[list[float]]] = defaultdict(list)
     for case, images in patches.of([split.source_test, split.validation, split.unseen], _CODES_A_SITE):
         for image in images.split(1):
             code = network.domain_code(network.backbone.encode(image))

@@ -30,7 +30,7 @@ def benchmark(plan: Plan, devices: Sequence[str], command: str) -> str:
             raise DgsegError(f"{plan.output} already holds {name}, from no benchmark. Choose another -o.")
     plan.check()
     missing = [run for run in plan.runs if not run.is_finished]
-    logger.info(f"{_setting(plan)} Of {len(plan.runs)} runs, {len(missing)} remain, on {listed(devices)}.")
+    logger.info(f"{_setting(plan)} Of {len(plan.runs)} runs, {len(missing)} remain, on {', '.join(devices)}.")
     if missing and (failures := execute(missing, plan.recipe, devices)):
         earlier = " The report there is an earlier one." if (plan.output / "report.html").exists() else ""
         raise DgsegError(

@@ -98,7 +98,7 @@ class Comparison:
         """By seed and case."""
         names = self.structures if structure is None else [structure]
         keys = itertools.product(self.seeds, self.cases, names)
-        cells = [self._rows[method, seed, *case, name][metric] for seed, case, name in keys]
+        cells = [self._rows[method, seed, site, case, name][metric] for seed, (site, case), name in keys]
         values = np.array([math.nan if cell == "" else float(cell) for cell in cells])
         return values.reshape(len(self.seeds), len(self.cases), len(names)).mean(axis=2)
 

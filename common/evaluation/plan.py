@@ -115,11 +115,15 @@ class Plan:
 
     def _runs(self, name: str, sites: tuple[str, ...], seed: int) -> list[Run]:
         method = BASELINE if name == INTRA else name
-        shared = {"method": method, "seed": seed, "network_def#options": self.recipe.options_of(method)}
+        shared = {
+            "method": method,
+            "seed": seed,
+            "holdout": None,
+            "network_def#options": self.recipe.options_of(method),
+        }
 
         def run(fold_name: str, scored: tuple[str, ...], **split: Any) -> Run:
-            settings = shared | {"holdout": None, "within_site": None, "fold": 0} | split
-            return Run(name, seed, scored, self.output / "runs" / name / fold_name / f"seed-{seed}", settings)
+            return Run(name, seed, scored, self.output / "runs" / name / fold_name / f"seed-{seed}", shared | split)
 
         # Sites go as tuples, because MONAI would run text, also in a list, that begins with $ or @.
         if name == INTRA:

@@ -35,8 +35,8 @@ def judge(comparison: Comparison) -> Verdict:
         return Verdict(
             f"With {counted(seeds, 'seed')}, this benchmark cannot say {question}.",
             [
-                "Two runs of one method can differ as much as two methods do, and tests over patients do not see "
-                f"that. Repeat the command with --seeds {FEWEST_SEEDS}, which keeps these runs and adds the rest."
+                "Two runs of one method can differ as much as two methods do, and tests over patients miss that.",
+                f"Repeat the command with --seeds {FEWEST_SEEDS}, which keeps these runs and adds the rest.",
             ],
         )
     if lone := [site for site in comparison.sites if comparison.count(site)[1] < 2]:
@@ -44,10 +44,14 @@ def judge(comparison: Comparison) -> Verdict:
             f"This benchmark cannot say {question}.",
             [f"Only one patient was scored at {listed(lone)}, so nothing shows how patients differ there."],
         )
-    winners = sorted((line for line in lines if _is_real(line) and _points(line) > 0), key=_points, reverse=True)
-    details = [_describe(line, comparison) for line in sorted(lines, key=_points, reverse=True) if line.p < LEVEL]
+    differing = sorted((line for line in lines if line.p < LEVEL), key=_points, reverse=True)
+    real = [line for line in differing if line.p_with_seeds < LEVEL]
+    winners = [line for line in real if _points(line) > 0]
+    details = [_describe(line, comparison) for line in real]
+    if lucky := [f"{line.method} ({_points(line):+.1f})" for line in differing if line.p_with_seeds >= LEVEL]:
+        details.append(f"The gap in Dice of {listed(lucky)} holds over patients, but could be the luck of the seeds.")
     if not winners:
-        details.append("That does not show the methods to be equal: the intervals give the gains that remain possible.")
+        details.append("Not shown better does not mean equal: the intervals give the gains that remain possible.")
         return Verdict(f"No method is shown to be really better than {BASELINE} on these sites.", details)
     names = [line.method for line in winners]
     if len(names) > 1:
@@ -60,16 +64,10 @@ def _points(line: Line) -> float:
     return 100 * line.gain.value if line.gain else math.nan
 
 
-def _is_real(line: Line) -> bool:
-    return line.p < LEVEL and line.p_with_seeds < LEVEL
-
-
 def _describe(line: Line, comparison: Comparison) -> str:
     points = _points(line)
-    text = f"{line.method} is {abs(points):.1f} Dice points {'ahead' if points > 0 else 'behind'}"
-    if not _is_real(line):
-        return f"{text}, which holds over patients but could be the luck of these seeds."
-    text += ", more than patients and seeds explain."
+    side = "ahead" if points > 0 else "behind"
+    text = f"{line.method} is {abs(points):.1f} Dice points {side}, more than patients and seeds explain."
     baseline = comparison.tables[0].lines[0]
     behind = [f"at {site}" for site in comparison.sites if line.sites[site].value < baseline.sites[site].value]
     behind += [

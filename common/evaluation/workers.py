@@ -55,7 +55,7 @@ def execute(runs: Sequence[Run], recipe: Recipe, devices: Sequence[str]) -> list
 
 
 class _Worker:
-    """A process that is replaced if it dies. It sends the share of steps done, then the failure as text, empty for none."""
+    """A process, replaced if it dies. It sends the share of steps done, then what went wrong, or empty text."""
 
     def __init__(self, recipe: Recipe, device: str) -> None:
         self.recipe = recipe

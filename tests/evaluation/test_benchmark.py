@@ -197,6 +197,13 @@ def test_mistakes_are_refused_before_any_run(data, tmp_path, words, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_weights_that_saw_a_tested_site_are_refused(bench, data, tmp_path):
+    plan = Plan(Recipe(find_bundle("polyp"), data, settings=SETTINGS), tmp_path, sources="a")
+    plan.recipe.config["init_from"] = str(bench.output / "runs" / "deepall" / f"unseen-{ODD}" / "seed-0" / "bundle")
+    with pytest.raises(DgsegError, match="was trained on b, which would then not be unseen"):
+        plan.check()
+
+
 def test_a_folder_of_other_results_is_left_alone(data, tmp_path):
     (tmp_path / "cases.csv").write_text("mine")
     assert "already holds cases.csv" in dgseg(data, tmp_path)[1]
