@@ -31,8 +31,14 @@ test: install
 
 demo: install
 	rm -rf demo
-	$(BIN)/dgseg prepare phantom-prostate demo/data
-	$(BIN)/python -m monai.bundle run training --config_file bundles/prostate_mri/configs/train.json \
-		--dataset_dir demo/data --output_dir demo/run --holdout synthetic_d --max_steps 200
-	$(BIN)/dgseg predict demo/run/bundle demo/data/synthetic_d/images -o demo/predictions
-	@echo "Pictures of the unseen synthetic site, prediction against label: demo/run/previews"
+	$(BIN)/dgseg prepare phantom-polyp demo/data
+	$(BIN)/dgseg predict polyp demo/data/synthetic_d/images -o demo/predictions
+	OMP_NUM_THREADS=1 $(BIN)/dgseg benchmark polyp demo/data -o demo/benchmark --device cpu,cpu \
+		--methods dcac,srw --sources synthetic_a,synthetic_b --seeds 3 --max_steps 120 --patch_size '[64,64]' \
+		--encoder_weights none --network_def#options '{"pairs": 32}' --train#trainer#max_epochs 1
+
+# Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
+weights-%: install
+	$(BIN)/python -m monai.bundle run training --config_file bundles/$*/configs/train.json \
+		--dataset_dir "$(DATA)" --output_dir runs/$* --test_fraction 0.1
+	$(BIN)/python tools/adopt_weights.py runs/$*/bundle bundles/$*

@@ -5,7 +5,8 @@ import sys
 
 from tests.support import BUNDLES, ROOT, command_line, quick_settings, read_csv, shell
 
-LAYERS = ["io", "data", "transforms", "networks", "losses", "methods", "metrics", "engines", "cli"]
+LAYERS = ["io", "data", "transforms", "networks", "losses", "methods", "metrics", "engines"]
+LAYERS += ["evaluation", "sharing", "deploy", "cli"]
 
 
 def test_imports_point_only_up_the_layers():

@@ -31,6 +31,8 @@ class PatchSampler:
         foreground_share: the share of each batch that is centred on the label's foreground.
         balance_sites: give each site an equal share of each batch, however few its cases.
         context_slices: how many adjacent slices become the channels of a slice.
+        slices_beyond: if set, a slice that is centred on the foreground is equally likely any from the label's
+            first to its last, or up to so many beyond. Otherwise the organ's small ends are rarely drawn.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class PatchSampler:
         foreground_share: float = 0.0,
         balance_sites: bool = True,
         context_slices: int = 1,
+        slices_beyond: int | None = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = as_count(batch_size, "batch_size")
@@ -50,6 +53,7 @@ class PatchSampler:
         self.foreground_share = foreground_share
         self.balance_sites = balance_sites
         self.context_slices = context_slices
+        self.slices_beyond = slices_beyond
         self._cases_by_site = [np.flatnonzero(dataset.site_of == site) for site in range(len(dataset.sites))]
 
     def draw(self, random: np.random.Generator, with_margin: bool = True) -> dict[str, np.ndarray]:
@@ -75,7 +79,7 @@ class PatchSampler:
         point = random.choice(case["foreground"]) if on_label and len(case["foreground"]) else None
         if image.ndim - 1 > len(self.patch_size):
             depth = image.shape[1]
-            level, point = (random.integers(depth), None) if point is None else (point[0], point[1:])
+            level, point = (random.integers(depth), None) if point is None else self._slice_near(case, point, random)
             image, label = image[0, adjacent_slices(level, depth, self.context_slices)], label[:, level]
         # Negative where the image is smaller than the patch, which then holds all of it.
         slack = np.array(image.shape[1:]) - self.patch_size
@@ -85,3 +89,13 @@ class PatchSampler:
         for crop, array in zip(crops, (image, label), strict=True):
             _paste_crop(crop, array, corner - margin)
         return crops[0], crops[1]
+
+    def _slice_near(
+        self, case: dict[str, np.ndarray], point: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.integer, np.ndarray]:
+        if self.slices_beyond is None:
+            return point[0], point[1:]
+        points, depth = case["foreground"], case["image"].shape[1]
+        first, last = points[:, 0].min() - self.slices_beyond, points[:, 0].max() + self.slices_beyond
+        # Halfway to the organ's middle, where prediction puts its window.
+        return random.integers(max(first, 0), min(last + 1, depth)), (point + points.mean(axis=0))[1:].astype(int) // 2

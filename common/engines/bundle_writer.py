@@ -1,12 +1,9 @@
 """Writing the trained bundle: the weights, and configs that state what was really used."""
 
 import copy
-import hashlib
 import json
 import logging
-import shutil
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +15,12 @@ import common
 from common.engines.checkpoints import save_tensors
 from common.engines.invocation import FORMAT, current_invocation, read_config
 from common.engines.loading import load_weights
+from common.engines.review import Calibration
 from common.engines.stored_configs import literal, stored_configs
 from common.io import atomic_path
+from common.io.files import new_folder
 from common.methods import Method
+from common.unpacking import sha256
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +32,19 @@ class BundleWriter:
 
     Args:
         training: what ``metadata.json`` records of the run.
+        calibrator: fits the review flag to the network, once that has the stored weights.
     """
 
-    def __init__(self, network: Method, bundle_root: str, folder: str | Path, training: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        network: Method,
+        bundle_root: str,
+        folder: str | Path,
+        training: Mapping[str, Any],
+        calibrator: Callable[[], Calibration | None] | None = None,
+    ) -> None:
         self.network = network
+        self.calibrator = calibrator
         self.source = Path(bundle_root)
         self.folder = Path(folder)
         parser = current_invocation().parser
@@ -46,12 +55,11 @@ class BundleWriter:
 
     def run(self) -> None:
         if not self.folder.exists():
-            draft = Path(tempfile.mkdtemp(prefix=".", suffix="-bundle", dir=self.folder.parent)) / "bundle"
-            try:
+            with new_folder(self.folder) as draft:
                 self._write(draft)
-                draft.rename(self.folder)
-            finally:
-                shutil.rmtree(draft.parent)
+                load_weights(self.network, draft)
+                if calibration := self.calibrator and self.calibrator():
+                    calibration.save(draft)
         load_weights(self.network, self.folder)
         self.network.write_pictures(self.folder.parent)
         logger.info(f"The trained bundle is {self.folder}.")
@@ -64,13 +72,14 @@ class BundleWriter:
         }
         save_tensors(weights, folder / "models" / "model.pt")
         metadata = self.configs["metadata.json"]
-        digest = hashlib.sha256((folder / "models" / "model.pt").read_bytes()).hexdigest()
+        digest = sha256(folder / "models" / "model.pt")
         metadata["dgseg"]["model"] = f"{metadata['version']}+{digest[:10]}"
         files = {
             f"configs/{name}": (json.dumps(config, indent=4) + "\n").encode() for name, config in self.configs.items()
         }
         files["docs/README.md"] = self.card.encode()
-        for name in ("LICENSE", "configs/logging.conf", "configs/paper.json", "docs/data_license.txt"):
+        scripts = [path.relative_to(self.source).as_posix() for path in self.source.glob("scripts/**/*.py")]
+        for name in ("LICENSE", "configs/logging.conf", "configs/paper.json", "docs/data_license.txt", *scripts):
             if (self.source / name).is_file():
                 files[name] = (self.source / name).read_bytes()
         for name, content in files.items():
@@ -92,6 +101,7 @@ class BundleWriter:
             "monai_version": monai.__version__,
             "pytorch_version": torch.__version__.split("+")[0],
             "numpy_version": np.__version__,
+            "required_packages_version": metadata.get("required_packages_version", {}) | {"dgseg": common.__version__},
             "dgseg": {"format": FORMAT, "version": common.__version__, "training": dict(training)},
         }
 
@@ -99,9 +109,10 @@ class BundleWriter:
         path = self.source / "docs" / "README.md"
         recipe = path.read_text(encoding="utf-8").split(_CARD_BEGINS)[-1] if path.is_file() else ""
         sites = ", ".join(f"`{site.replace('`', '')}`" for site in training["sites"])
+        start = f", starting from `{training['init_from']}`" if training.get("init_from") else ""
         return (
             f"These weights were trained with `{training['method']}` for {training['steps']} steps (seed "
-            f"{training['seed']}) on {training['cases']} cases of {sites}. Their terms of use follow from that data. "
-            f"The card below describes the default recipe: its scores were not measured on these weights.\n\n"
+            f"{training['seed']}) on {training['cases']} cases of {sites}{start}. Their terms of use follow from "
+            f"that. The card below is the built-in bundle's: its scores were not measured on these weights.\n\n"
             f"{_CARD_BEGINS}{recipe}"
         )

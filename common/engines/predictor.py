@@ -10,11 +10,13 @@ import numpy as np
 from monai.inferers import Inferer
 from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
-from torch import Tensor, nn
+from torch import nn
 
 from common import io
 from common.data import Task
+from common.engines.evidence import Evidence
 from common.engines.hardware import Hardware
+from common.engines.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.methods import Method
 
@@ -44,7 +46,12 @@ class Prediction:
 
     @property
     def reason(self) -> str:
-        return " ".join(dict.fromkeys(self.doubts + self.scan.notes))
+        notes = [*self.doubts, *self.scan.notes]
+        if not self.doubts and not self.mask.any():
+            notes.append("Nothing was found, which does not rule out disease.")
+        if self.assessment["novelty"] is None:
+            notes.append(UNCALIBRATED)
+        return " ".join(dict.fromkeys(notes))
 
 
 class Predictor:
@@ -53,6 +60,7 @@ class Predictor:
     Args:
         name: the bundle's name and version, which a DICOM SEG records.
         load_weights: gives the network its weights, before its first use.
+        calibration: what the review flag compares each image and mask with.
     """
 
     def __init__(
@@ -66,6 +74,7 @@ class Predictor:
         hardware: Hardware | None = None,
         name: Sequence[str] = ("dgseg", "0"),
         load_weights: Callable[[nn.Module], Any] | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         self.network = network
         self.task = task
@@ -75,6 +84,7 @@ class Predictor:
         self.measurements = measurements
         self.hardware = hardware or Hardware()
         self.name = name
+        self.calibration = calibration
         self._load_weights = load_weights
         self.hardware.place(network)
 
@@ -98,34 +108,33 @@ class Predictor:
             scan = self.task.read_scan(Path(image))
         else:
             scan = image if isinstance(image, io.Scan) else io.scan_from_array(image, self.task.kind, affine)
-        classes = self.classify(scan)
+        classes, assessment, suspicions = self._assess(scan)
         doubts = [f"No {name} was found." for name in self.task.missing_structures(classes)]
+        doubts += suspicions
         doubts += [note for note in scan.notes if isinstance(note, io.Doubt)]
         if scan.pixels.min() == scan.pixels.max():
             doubts.insert(0, "The image is blank.")
         mask = io.Mask(classes, scan.affine)
         figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}
-        return Prediction(
-            classes, scan, tuple(doubts), figures, dict.fromkeys(("nearest_site", "novelty", "expected_dice"))
-        )
+        return Prediction(classes, scan, tuple(doubts), figures, assessment)
 
-    def classify(self, scan: io.Scan) -> np.ndarray:
-        """The class of each voxel of ``scan``."""
+    def classify(self, scan: io.Scan, evidence: Evidence | None = None) -> np.ndarray:
+        """The class of each voxel of ``scan``. ``evidence`` gathers what the review flag needs."""
         self.require_weights()
         if scan.is_clip:
-            return np.stack([self.classify(replace(scan, pixels=frame)) for frame in scan.pixels.swapaxes(0, 1)])
+            frames = scan.pixels.swapaxes(0, 1)
+            return np.stack([self.classify(replace(scan, pixels=frame), evidence) for frame in frames])
+        infer = evidence.infer if evidence else getattr(self.network, "infer", self.network)
         with unwrapped(), eval_mode(self.network):
             data = self.preprocessing({"image": scan})
             image = convert_to_tensor(data["image"], device=self.hardware.device, track_meta=False)
             with self.hardware.autocast():
-                probabilities = self.inferer(image[None], self._logits)[0]
+                probabilities = self.inferer(image[None], lambda batch: infer(self.hardware.lay_out(batch)))[0]
             if not probabilities.sum().isfinite():
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
+            if evidence:
+                evidence.count(probabilities)
             return self.postprocessing(data | {"pred": probabilities})["pred"]
-
-    def _logits(self, batch: Tensor) -> Tensor:
-        infer = self.network.infer if isinstance(self.network, Method) else self.network
-        return infer(self.hardware.lay_out(batch))
 
     def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:
         """Write the mask in its input's own kind of file, whose extension ``path`` must have."""
@@ -137,3 +146,10 @@ class Predictor:
             algorithm=(self.name[0], self.name[1]),
             nifti=nifti,
         )
+
+    def _assess(self, scan: io.Scan) -> tuple[np.ndarray, dict[str, str | float | None], list[str]]:
+        if self.calibration is None or not isinstance(self.network, Method):
+            return self.classify(scan), dict.fromkeys(ASSESSMENT), []
+        evidence = Evidence(self.network, self.task.structures.values())
+        classes = self.classify(scan, evidence)
+        return classes, *self.calibration.assess(evidence, is_empty=not classes.any())

@@ -12,6 +12,7 @@ from common import io
 from common.arguments import as_flag, as_path
 from common.engines.evaluators import CaseEngine
 from common.engines.predictor import Predictor
+from common.engines.review import ASSESSMENT
 from common.errors import DgsegError
 
 logger = logging.getLogger(__name__)
@@ -91,7 +92,8 @@ class Segmenter(CaseEngine):
             # Also after an interruption, so that no finished mask goes unlisted.
             rows = list(itertools.chain(*self._results.values()))
             measured = [column for measure in self.predictor.measurements for column in measure.columns]
-            io.write_table(self._table, list(dict.fromkeys(itertools.chain(_COLUMNS, measured, *rows))), rows)
+            columns = dict.fromkeys(itertools.chain(_COLUMNS, measured, ASSESSMENT, *rows))
+            io.write_table(self._table, list(columns), rows)
         if failed := sum(row["status"] == "failed" for row in self.rows):
             raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. The reasons are in {self._table}.")
 
@@ -121,7 +123,8 @@ class Segmenter(CaseEngine):
         if self.previews:
             io.write_preview(self.folder / preview, prediction.mask, prediction.scan, self.predictor.task.structures)
         written = {"output": mask, "preview": preview if self.previews else None}
-        return written | {"status": prediction.status, "reason": prediction.reason} | prediction.measurements
+        verdict = {"status": prediction.status, "reason": prediction.reason}
+        return written | verdict | prediction.measurements | prediction.assessment
 
     def _free_paths(self, name: str, suffix: str, earlier: list[dict[str, Any]]) -> tuple[str, str]:
         def is_free(relative: str) -> bool:

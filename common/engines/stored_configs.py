@@ -20,6 +20,7 @@ _BLANK = {
     "output_dir": None,
     "holdout": None,
     "within_site": None,
+    "init_from": None,
     "sites": None,
     "device": "auto",
     "method": "@network_def#method",
@@ -27,7 +28,8 @@ _BLANK = {
     "validate#dataset#data": "$@split.validation",
 }
 # Components whose overrides may name a path or a site. These go back to the source bundle's.
-_RESET = ("survey", "split", "run_folder", "bundle_writer", "train#dataset#spill_dir", "train#handlers", "test")
+_RESET = ("survey", "split", "run_folder", "start", "calibrator", "bundle_writer", "test")
+_RESET_IN_TRAIN = ("train#dataset#spill_dir", "train#handlers")
 _ENTRY_POINTS = ("imports", "initialize", "finalize", "run", "train", "validate", "dataset_dir", "output_dir")
 
 
@@ -41,7 +43,8 @@ def stored_configs(parser: ConfigParser, source: Path) -> dict[str, dict[str, An
         name: ConfigParser(read_config(source, name)) for name in ("train.json", "evaluate.json", "inference.json")
     }
     train = ConfigParser(copy.deepcopy(parser.get()))
-    train.update({name: configs["train.json"][name] for name in _RESET if name in configs["train.json"]})
+    original = configs["train.json"]
+    train.update({name: original[name] for name in _RESET + _RESET_IN_TRAIN if name in original})
     weights = literal(parser, "encoder_weights")
     train["encoder_weights"] = "none" if weights and Path(weights).expanduser().is_file() else weights
     configs["train.json"] = train

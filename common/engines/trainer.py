@@ -111,7 +111,7 @@ class Trainer(engines.Trainer):
         self.add_event_handler(Events.ITERATION_COMPLETED(once=self.max_steps), Engine.terminate_epoch)
 
     def run(self) -> None:  # type: ignore[override]
-        self._check_needs()
+        self.check_needs()
         self._check_phases(self.state.iteration)
         sites = self.sampler.dataset.sites
         logger.info(
@@ -206,7 +206,7 @@ class Trainer(engines.Trainer):
         self.phases = list(snapshot.get("phases", self._phases_before(step)))
         self.seconds = snapshot.get("seconds", 0.0)
 
-    def _check_needs(self) -> None:
+    def check_needs(self) -> None:
         network, sites = self.network, self.sampler.dataset.sites
         name = type(network).__name__
         if len(sites) < network.fewest_sites:

@@ -9,10 +9,8 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from common.arguments import as_count, as_sites
-from common.catalogue import find_bundle
 from common.data.cases import site_names, test_cases
 from common.data.split import FOLDS
-from common.engines.invocation import read_config
 from common.errors import DgsegError, user_error
 from common.evaluation.comparison import BASELINE, INTRA
 from common.evaluation.recipe import Recipe
@@ -95,17 +93,18 @@ class Plan:
 
     def check(self) -> None:
         """Refuse a split that cannot be made, a folder of other runs, and a method that cannot be built."""
-        self._refuse_seen_sites()
         built = set()
         for run in self.runs:
             is_new = run.method not in built and not run.is_finished
             try:
                 config = run.open(self.recipe, "cpu")
                 config.get_parsed_content("run_folder")
+                if self.recipe.plain("init_from"):
+                    config.get_parsed_content("start")  # Refuses weights that have seen this run's tested sites.
                 if run.method == BASELINE:
                     self.steps.add(as_count(config.get_parsed_content("train#trainer#max_steps"), "max_steps"))
                 if is_new:
-                    config.get_parsed_content("train#trainer")._check_needs()
+                    config.get_parsed_content("train#trainer").check_needs()
                     config.get_parsed_content("bundle_writer")
                     config.get_parsed_content("test#evaluator")
                     built.add(run.method)
@@ -139,12 +138,3 @@ class Plan:
         for option in self.recipe.options:
             if not any(option in self.recipe.options_of(name) for name in takers):
                 raise DgsegError(f"None of {', '.join(self.methods)} takes the option {option!r}. Correct or drop it.")
-
-    def _refuse_seen_sites(self) -> None:
-        if start := self.recipe.plain("init_from"):
-            training = read_config(find_bundle(start), "metadata.json").get("dgseg", {}).get("training") or {}
-            if seen := sorted(set(training.get("source_sites", ())) & set(self.sites)):
-                raise DgsegError(
-                    f"{start} was trained on {', '.join(seen)}, which would then not be unseen. Start from other "
-                    "weights, or add these sites to --sources."
-                )

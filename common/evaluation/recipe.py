@@ -10,7 +10,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from common.data import Survey
-from common.engines.invocation import check_format, read_config
+from common.engines.invocation import check_format, read_config, referenced_ids
 from common.errors import DgsegError
 from common.io.files import reading
 from common.methods import ABLATIONS, method_class
@@ -89,13 +89,20 @@ class Recipe:
         return options
 
     def plain(self, name: str) -> Any:
-        """The entry with its references followed and nothing built; None if there is none."""
+        """The entry with its references followed and nothing built; None if there is none.
+
+        An expression that reads only plain settings is replaced by its value.
+        """
 
         def follow(node: Any) -> Any:
             if isinstance(node, dict):
                 return {key: follow(value) for key, value in node.items()}
             if isinstance(node, list):
                 return [follow(value) for value in node]
+            if isinstance(node, str) and node.startswith("$"):
+                read = {name: self.plain(name) for name in referenced_ids(node)}
+                if read and all(name in self.config and not isinstance(value, dict) for name, value in read.items()):
+                    return ConfigParser(read | {"value": node}).get_parsed_content("value")
             return self.plain(node[1:]) if isinstance(node, str) and node.startswith("@") else node
 
         node: Any = self.config

@@ -82,6 +82,10 @@ class Backbone(nn.Module):
             f"{type(self).__name__} has no pretrained encoder to take {source!r}. Pass --encoder_weights none."
         )
 
+    def mark_pretrained(self) -> None:
+        """The encoder holds learned weights, which train at a rate of their own."""
+        self.is_pretrained = True
+
     def require_stages(self, stages: Sequence[int]) -> Sequence[int]:
         """``stages`` themselves, once it is known that the encoder has them all."""
         if max(stages) >= len(self.stages):

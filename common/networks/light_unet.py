@@ -38,10 +38,13 @@ class LightUNet(TimmBackbone):
         in_channels: int = 3,
         input_norm: str | None = None,
         spatial_dims: int = 2,
+        freeze_depthwise: bool = False,
     ) -> None:
         if not 0 < len(decoder_channels) < depth:
             raise DgsegError(f"An encoder of depth {depth} takes 1 to {depth - 1} decoder_channels.")
-        super().__init__(encoder, depth, in_channels, decoder_channels[::-1], input_norm, spatial_dims)
+        super().__init__(
+            encoder, depth, in_channels, decoder_channels[::-1], input_norm, spatial_dims, freeze_depthwise
+        )
         coarse_channels = [self.encoder_channels[-1], *decoder_channels]
         self.up_stages = nn.ModuleList(
             _UpStage(coarse_channels[index], self.encoder_channels[-2 - index], outputs, spatial_dims)

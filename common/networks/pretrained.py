@@ -91,6 +91,7 @@ class TimmBackbone(Backbone):
         depth: how many of its feature levels to keep.
         input_norm: ``instance`` standardises each picture's channels, ``imagenet`` uses fixed statistics.
         spatial_dims: with 3, the 2D encoder runs on each slice, and the decoder joins the slices.
+        freeze_depthwise: pretrained depthwise convolutions are not trained.
     """
 
     def __init__(
@@ -101,6 +102,7 @@ class TimmBackbone(Backbone):
         decoder_channels: Sequence[int],
         input_norm: str | None,
         spatial_dims: int = 2,
+        freeze_depthwise: bool = False,
         **timm_options: Any,
     ) -> None:
         options = {
@@ -114,6 +116,7 @@ class TimmBackbone(Backbone):
         norm = _input_norm(input_norm, in_channels)
         super().__init__(spatial_dims, in_channels, stages, channels, decoder_channels, norm)
         self._timm_options = options
+        self._freeze_depthwise = freeze_depthwise
 
     def load_encoder_weights(self, source: str) -> None:
         encoder = self._timm_options["encoder"]
@@ -133,7 +136,14 @@ class TimmBackbone(Backbone):
                 "that encoder's hub name or its .safetensors or .pth file, or 'none' for random weights."
             ) from error
         self.stages.load_state_dict(nn.ModuleList(stages).state_dict())
-        self.is_pretrained = True
+        self.mark_pretrained()
+
+    def mark_pretrained(self) -> None:
+        super().mark_pretrained()
+        # On a CPU their gradients cost over a third of a ConvNeXt's step.
+        for layer in self.stages.modules():
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                layer.requires_grad_(not self._freeze_depthwise)
 
     def insert_early_norm(self, stage: int, norm: nn.Module) -> None:
         from timm.models.resnet import BasicBlock, Bottleneck

@@ -127,7 +127,8 @@ def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms
     masks, labels = [], []
     for row, label_path in zip(results, sorted((site / "labels").iterdir()), strict=True):
         assert (tmp_path / row["preview"]).is_file()
-        assert all(row[column] for column in MEASUREMENTS[bundle])
+        assert all(row[column] for column in [*MEASUREMENTS[bundle], "novelty", "expected_dice"])
+        assert row["nearest_site"] in ("synthetic_a", "synthetic_b", "synthetic_c")
         masks.append(stored_classes(tmp_path / row["output"]) > 0)
         labels.append(stored_classes(label_path) > 0)
         if labels[-1].any():
@@ -166,15 +167,12 @@ def test_mixed_precision_agrees_with_float32(bundle, trained, phantoms):
 
 
 def test_untrained_weights_never_produce_a_mask(bundle, phantoms, tmp_path, capsys):
-    assert main(["predict", bundle, str(phantoms(bundle)), "-o", str(tmp_path / "out")]) == 1
+    root = tmp_path / bundle
+    shutil.copytree(ROOT / "bundles" / bundle, root, ignore=shutil.ignore_patterns("models"))
+    assert main(["predict", str(root), str(phantoms(bundle)), "-o", str(tmp_path / "out")]) == 1
     assert "has no trained weights" in capsys.readouterr().err
     with pytest.raises(DgsegError, match="has no trained weights"):
-        run(
-            "evaluating",
-            config(bundle, "evaluate"),
-            dataset_dir=phantoms(bundle),
-            output_dir=tmp_path / "out",
-        )
+        run("evaluating", config(root, "evaluate"), dataset_dir=phantoms(bundle), output_dir=tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

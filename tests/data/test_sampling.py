@@ -69,3 +69,9 @@ def test_the_paper_s_statistics_come_from_training_cases_alone(phantoms):
     window = ct_window(split)
     assert (window["mean"], window["deviation"]) == pytest.approx((lesions.mean(), lesions.std()), abs=15)
     assert lesions.min() <= window["low"] < window["mean"] < window["high"] <= lesions.max()
+
+
+def test_slices_beyond_the_label_are_drawn_up_to_the_volumes_end():
+    batch = draw(cache(), (4, 6), foreground_share=1, slices_beyond=2)
+    assert set(batch["image"][:, 0, 0, 0] // 100) == {2, 3, 4, 5}
+    assert set(batch["image"][batch["label"] > 0]) == {423}

@@ -9,7 +9,7 @@ import torch
 from monai.transforms import Compose, SpatialPadd
 from scipy.spatial.transform import Rotation
 
-from common.engines import MirroredInferer, SliceWiseInferer
+from common.engines import MirroredInferer, OrganInferer, SliceWiseInferer
 from common.engines.loading import open_config
 from common.errors import DgsegError
 from tests.support import dice
@@ -88,7 +88,7 @@ def test_a_network_that_gives_nan_gives_no_mask():
 def test_an_empty_prostate_and_a_doubtful_header_are_for_review():
     image, _ = volume("prostate_mri", 0)
     assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), image.affine).status == "ok"
-    assert predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).reason == "No gland was found."
+    assert predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).doubts == ("No gland was found.",)
     assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), np.eye(4)).status == "review"
 
 
@@ -106,3 +106,26 @@ def test_each_slice_is_given_its_neighbours():
     depths = torch.arange(4.0).view(1, 1, 4, 1, 1).expand(1, 1, 4, 2, 3)
     stacks = SliceWiseInferer(lambda slices, network: slices, context_slices=3)(depths, None)
     assert stacks[0, :, :, 0, 0].T.tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 3]]
+
+
+@pytest.mark.parametrize(
+    "box",
+    [np.s_[3:8, 50:62, 5:25], np.s_[0:2, 0:9, 80:90], np.s_[9:20, 4:66, 20:85]],
+    ids=["inside", "in a corner", "wider than the window"],
+)
+def test_the_organ_is_segmented_whole_and_a_smaller_look_alike_is_left(box):
+    volume = torch.zeros(1, 1, 20, 70, 90)
+    volume[0, 0][box] = 1
+    expected = volume[0, 0] > 0
+    volume[0, 0, 2, 36:39, 1:4] = 0 if box[0].start else 1
+    probabilities = OrganInferer([32, 32], context_slices=3, mirror_axes=[1])(volume, Threshold(0.5))[0]
+    assert torch.equal(probabilities[1] > 0.5, expected)
+    assert torch.allclose(probabilities.sum(dim=0), torch.ones(()))
+
+
+def test_smoothing_bridges_one_missed_slice_and_no_organ_is_all_background():
+    volume = torch.zeros(1, 1, 12, 40, 50)
+    inferer = OrganInferer([32, 32], smoothing=1.0)
+    assert not inferer(volume, Threshold(0.5))[0, 1].any()
+    volume[0, 0, [2, 3, 4, 6, 7, 8], 10:20, 30:45] = 2
+    assert (inferer(volume, Threshold(1))[0, 1, :, 15, 35] > 0.5).nonzero()[:, 0].tolist() == list(range(2, 9))

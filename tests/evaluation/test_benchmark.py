@@ -198,8 +198,8 @@ def test_mistakes_are_refused_before_any_run(data, tmp_path, words, message):
 
 
 def test_weights_that_saw_a_tested_site_are_refused(bench, data, tmp_path):
-    plan = Plan(Recipe(find_bundle("polyp"), data, settings=SETTINGS), tmp_path, sources="a")
-    plan.recipe.config["init_from"] = str(bench.output / "runs" / "deepall" / f"unseen-{ODD}" / "seed-0" / "bundle")
+    start = {"init_from": str(bench.output / "runs" / "deepall" / f"unseen-{ODD}" / "seed-0" / "bundle")}
+    plan = Plan(Recipe(find_bundle("polyp"), data, settings=SETTINGS | start), tmp_path, sources="a")
     with pytest.raises(DgsegError, match="was trained on b, which would then not be unseen"):
         plan.check()
 

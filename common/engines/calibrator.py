@@ -1,0 +1,139 @@
+"""Fitting the review flag to a trained network, from source cases alone."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize, special, stats
+
+from common.arguments import as_count
+from common.engines.evidence import Evidence
+from common.engines.predictor import Predictor
+from common.engines.progress import progress_bar
+from common.engines.review import FAILING_DICE, Calibration, FeatureSpread
+from common.methods import Method
+from common.metrics import score_case
+
+logger = logging.getLogger(__name__)
+
+Case = Mapping[str, Any]
+
+# The shares of good source cases that each limit is meant to flag.
+_FALSE_NOVELTY, _FALSE_UNCERTAINTY = 0.01, 0.03
+# Deviations of log distance and logit certainty that stand in until validation has more than a few cases.
+_PRIOR_NOVELTY, _PRIOR_CERTAINTY, _PRIOR_CASES = 0.12, 0.5, 6
+# With two, the one that is left shows nothing of how sites differ.
+_FEWEST_SITES_TO_LEAVE_ONE_OUT = 3
+_NEW_SITE_QUANTILE = 0.9
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One entry a case."""
+
+    sites: np.ndarray
+    features: np.ndarray
+    certainty: np.ndarray
+    dice: np.ndarray
+    is_empty: np.ndarray
+
+
+def prediction_margin(values: np.ndarray, share: float, prior: float) -> float:
+    """How far to one side of the mean only ``share`` of further values will lie: Student's prediction bound."""
+    freedom = len(values) - 1 + _PRIOR_CASES
+    variance = (len(values) * values.var() + _PRIOR_CASES * prior**2) / freedom
+    return float(stats.t.isf(share, freedom) * np.sqrt(variance * (1 + 1 / len(values))))
+
+
+def fit_calibration(training: Observations, validation: Observations) -> Calibration:
+    """Training cases give the features' spread. Validation cases give every scale and limit."""
+    spread = FeatureSpread.fit(training.features)
+    sites, site_of = np.unique(training.sites, return_inverse=True)
+    site_means = np.stack([training.features[training.sites == site].mean(axis=0) for site in sites])
+    log_distances = np.log(spread.distance(validation.features))
+    typical = float(np.exp(log_distances.mean()))
+    novelty_limit = float(np.exp(prediction_margin(log_distances, _FALSE_NOVELTY, _PRIOR_NOVELTY)))
+    if len(sites) >= _FEWEST_SITES_TO_LEAVE_ONE_OUT:
+        novelty_limit = max(novelty_limit, _new_site_distance(training, validation) / typical)
+
+    found = ~validation.is_empty
+    certainty, dice = validation.certainty[found], validation.dice[found]
+    exponent = optimize.minimize_scalar(lambda power: ((certainty**power - dice) ** 2).sum(), bounds=(0.05, 5)).x
+    good = special.logit(certainty[dice >= FAILING_DICE].clip(0.01, 0.99))
+    # A model with no good validation case is never sure enough.
+    limit = good.mean() - prediction_margin(good, _FALSE_UNCERTAINTY, _PRIOR_CERTAINTY) if len(good) else np.inf
+    return Calibration(
+        spread,
+        sites.tolist(),
+        torch.tensor(site_means),
+        FeatureSpread.fit(training.features - site_means[site_of]),
+        typical,
+        novelty_limit,
+        float(exponent),
+        float(special.expit(limit)),
+        0.0 if found.all() else float(validation.dice[~found].mean()),
+        len(found),
+    )
+
+
+def _new_site_distance(training: Observations, validation: Observations) -> float:
+    """How far a new hospital's images may lie: as far as each source site's lie from the other source sites."""
+    distances = [
+        FeatureSpread.fit(training.features[training.sites != site]).distance(
+            validation.features[validation.sites == site]
+        )
+        for site in np.unique(validation.sites)
+    ]
+    return float(np.quantile(np.concatenate(distances), _NEW_SITE_QUANTILE))
+
+
+class Calibrator:
+    """Runs the predictor on source cases, and fits a :class:`Calibration` to what it sees.
+
+    Args:
+        most_cases: of each of the two lists, no more are used, taken from each site in turn.
+    """
+
+    def __init__(
+        self, predictor: Predictor, training: Sequence[Case], validation: Sequence[Case], most_cases: int = 256
+    ) -> None:
+        self.predictor = predictor
+        self.training = training
+        self.validation = validation
+        self.most_cases = as_count(most_cases, "most_cases")
+
+    def __call__(self) -> Calibration | None:
+        if not self.validation:
+            logger.info("With no validation case, the bundle gets no calibration and cannot flag doubtful masks.")
+            return None
+        calibration = fit_calibration(self._observe(self.training), self._observe(self.validation))
+        logger.info(f"Calibrated the review flag on {calibration.validation_cases} validation cases.")
+        return calibration
+
+    def _observe(self, cases: Sequence[Case]) -> Observations:
+        by_site: dict[str, list[Case]] = {}
+        for index in np.random.default_rng(0).permutation(len(cases)):
+            by_site.setdefault(cases[index].get("site", ""), []).append(cases[index])
+        in_turn = [case for turn in itertools.zip_longest(*by_site.values()) for case in turn if case]
+        chosen = in_turn[: max(self.most_cases, len(by_site))]
+        rows = []
+        with progress_bar("Calibrating", len(chosen), "case") as bar:
+            for case in chosen:
+                rows.append(self._observe_case(case))
+                bar.update()
+        return Observations(*map(np.array, zip(*rows, strict=True)))
+
+    def _observe_case(self, case: Case) -> tuple[str, np.ndarray, float, float, bool]:
+        task, network = self.predictor.task, self.predictor.network
+        assert isinstance(network, Method)
+        scan, label = task.read_case(case)
+        evidence = Evidence(network, task.structures.values())
+        classes = self.predictor.classify(scan, evidence)
+        scores = score_case(classes, label, structures=task.structures, affine=scan.affine, distances=False)
+        dice = fmean(row["dice"] for row in scores)
+        return case.get("site", ""), evidence.features, evidence.certainty, dice, not classes.any()

@@ -1,0 +1,70 @@
+"""What the network's work on one image shows, beside the mask."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from common.methods import Method
+from common.networks.norms import spatial_mean
+
+_POSSIBLE, _SURE = 0.1, 0.9
+# So that an image in which nothing is found still has features.
+_LEAST_WEIGHT = 1e-3
+
+
+class Evidence:
+    """Stands in for the network during one image's inference. Each window counts by the foreground it shows.
+
+    Args:
+        structures: the classes that make up each structure.
+    """
+
+    def __init__(self, network: Method, structures: Iterable[Sequence[int]]) -> None:
+        self.network = network
+        self.structures = [list(classes) for classes in structures]
+        self._features: list[Tensor] = []
+        self._codes: list[Tensor] = []
+        self._weights: list[Tensor] = []
+        self._sure_and_possible = np.zeros((len(self.structures), 2))
+
+    def infer(self, windows: Tensor) -> Tensor:
+        stages = self.network.backbone.stages
+        outputs: dict[object, Tensor] = {}
+        hooks = [stage.register_forward_hook(lambda stage, _, out: outputs.update({stage: out})) for stage in stages]
+        try:
+            logits = self.network.infer(windows)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        encoded = [outputs[stage] for stage in stages]
+        self._features.append(torch.cat([spatial_mean(level[..., ::2, ::2].float()) for level in encoded], dim=1))
+        if (code := self.network.domain_code(encoded)) is not None:
+            self._codes.append(code.float())
+        coarse = logits[..., ::4, ::4]
+        self._weights.append((coarse[:, 1:].amax(dim=1) > coarse[:, 0]).flatten(1).float().mean(dim=1) + _LEAST_WEIGHT)
+        return logits
+
+    def count(self, probabilities: Tensor) -> None:
+        for counts, classes in zip(self._sure_and_possible, self.structures, strict=True):
+            inside = sum((probabilities[number] for number in classes[1:]), probabilities[classes[0]])
+            counts += [int((inside > level).count_nonzero()) for level in (_SURE, _POSSIBLE)]
+
+    @property
+    def features(self) -> np.ndarray:
+        """The mean of each channel of each encoder stage."""
+        return self._weighted(self._features)
+
+    @property
+    def domain_code(self) -> np.ndarray | None:
+        return self._weighted(self._codes) if self._codes else None
+
+    @property
+    def certainty(self) -> float:
+        """The Dice between where the network is sure of a structure and where it holds it possible."""
+        sure, possible = self._sure_and_possible.T
+        return float(np.mean(2 * sure / np.maximum(sure + possible, 1)))
+
+    def _weighted(self, rows: list[Tensor]) -> np.ndarray:
+        return np.average(torch.cat(rows).cpu().numpy(), axis=0, weights=torch.cat(self._weights).cpu().numpy())

@@ -1,0 +1,107 @@
+"""The review flag: how far to trust a mask, judged with no label."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from common.engines.checkpoints import load_tensors, save_tensors
+from common.engines.evidence import Evidence
+from common.errors import DgsegError
+from common.unpacking import sha256
+
+ASSESSMENT = ("nearest_site", "novelty", "expected_dice")
+UNCALIBRATED = "This bundle has no calibration, so neither the image nor the mask's quality was assessed."
+FAILING_DICE = 0.5
+_MOST_AXES = 32
+
+
+@dataclass(frozen=True)
+class FeatureSpread:
+    """A Gaussian over encoder features: a few principal axes, and one variance for all the rest."""
+
+    mean: Tensor
+    scale: Tensor
+    axes: Tensor
+
+    @classmethod
+    def fit(cls, features: np.ndarray) -> "FeatureSpread":
+        mean, deviation = features.mean(axis=0), features.std(axis=0)
+        scale = deviation + 0.1 * np.median(deviation) + 1e-6
+        _, lengths, axes = np.linalg.svd((features - mean) / scale, full_matrices=False)
+        kept = min(_MOST_AXES, len(features) // 3)
+        rest = (lengths[kept:] ** 2).sum() / features.shape[1] + 1e-6
+        explained = lengths[:kept] / np.sqrt(lengths[:kept] ** 2 + rest)
+        return cls(*(torch.tensor(part).float() for part in (mean, scale, axes[:kept] * explained[:, None])))
+
+    def distance(self, features: np.ndarray) -> np.ndarray:
+        """The Mahalanobis distance from the mean, up to a constant factor."""
+        offset = (features.astype(np.float64) - self.mean.numpy()) / self.scale.numpy()
+        squared = (offset**2).sum(axis=-1) - ((offset @ self.axes.numpy().T) ** 2).sum(axis=-1)
+        return np.sqrt(np.maximum(squared, 1e-12))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What one set of weights did on its source sites. It holds statistics over cases, and no case.
+
+    Attributes:
+        site_means: the mean features of each of ``sites``.
+        within_sites: the spread of cases about their own site's mean.
+        typical_distance: that of a validation case from the training cases, which is a novelty of 1.
+        exponent: the expected Dice is the certainty to this power.
+        empty_dice: the mean Dice of the validation cases in which nothing was found; 0 if there were none.
+    """
+
+    spread: FeatureSpread
+    sites: Sequence[str]
+    site_means: Tensor
+    within_sites: FeatureSpread
+    typical_distance: float
+    novelty_limit: float
+    exponent: float
+    certainty_limit: float
+    empty_dice: float
+    validation_cases: int
+
+    def assess(self, evidence: Evidence, is_empty: bool) -> tuple[dict[str, str | float | None], list[str]]:
+        """The values of ``ASSESSMENT``, and the doubts that they raise."""
+        features, code = evidence.features, evidence.domain_code
+        nearest = (
+            self.within_sites.distance(features - self.site_means.numpy()).argmin() if code is None else code.argmax()
+        )
+        novelty = float(self.spread.distance(features)) / self.typical_distance
+        expected_dice = self.empty_dice if is_empty else evidence.certainty**self.exponent
+        doubts = []
+        if novelty > self.novelty_limit:
+            doubts.append(
+                f"The image is unlike the training data (novelty {novelty:.2f}, limit {self.novelty_limit:.2f}). "
+                "Check that it shows the right anatomy and modality."
+            )
+        if is_empty and expected_dice < FAILING_DICE:
+            doubts.append("The mask is empty, and validation did not show this model's empty masks to be right.")
+        elif not is_empty and (evidence.certainty < self.certainty_limit or expected_dice < FAILING_DICE):
+            doubts.append(f"The model is unsure of this mask (expected Dice {expected_dice:.2f}).")
+        return dict(zip(ASSESSMENT, (self.sites[nearest], novelty, expected_dice), strict=True)), doubts
+
+    def save(self, bundle_root: Path) -> None:
+        models = bundle_root / "models"
+        save_tensors(asdict(self) | {"weights": sha256(models / "model.pt")}, models / "review.pt")
+
+
+def load_calibration(bundle_root: str | Path) -> Calibration | None:
+    """The bundle's calibration; None if it has none, or only one that was made for other weights."""
+    weights, path = (Path(bundle_root) / "models" / name for name in ("model.pt", "review.pt"))
+    if not (weights.is_file() and path.is_file()):
+        return None
+    stored = load_tensors(path)
+    try:
+        made_for = stored.pop("weights")
+        spreads = {name: FeatureSpread(**stored[name]) for name in ("spread", "within_sites")}
+        calibration = Calibration(**stored | spreads)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise DgsegError(f"{path} is not a calibration. Restore it from a copy of the bundle, or remove it.") from error
+    return calibration if made_for == sha256(weights) else None

@@ -1,0 +1,69 @@
+"""--init_from."""
+
+import shutil
+
+import pytest
+import torch
+
+import common
+from common.errors import DgsegError
+from tests.support import config, read_csv, read_json, run, train, weights
+
+STILL = {"learning_rate": 0.0, "max_steps": 2}
+
+
+def fine_tune(bundle, trained, phantoms, folder, **settings):
+    start = str(trained(bundle) / "bundle")
+    return train(bundle, phantoms(bundle) / "synthetic_d", folder, init_from=start, **settings)
+
+
+def kernels(folder):
+    return {name: tensor for name, tensor in weights(folder).items() if tensor.dim() > 1}
+
+
+@pytest.mark.parametrize(("method", "new_heads"), [("deepall", False), ("dcac", True), ("snr", False)])
+def test_what_fits_is_loaded_and_reported(method, new_heads, trained, phantoms, tmp_path):
+    fine_tune("prostate_mri", trained, phantoms, tmp_path, method=method, **STILL)
+    before, after = kernels(trained("prostate_mri")), kernels(tmp_path)
+    kept = {name for name in before if name in after and torch.equal(before[name], after[name])}
+    assert kept == {name for name in before if not (new_heads and name.startswith("heads"))}
+    log = (tmp_path / "train.log").read_text()
+    assert "Started from prostate_mri 0." in log
+    assert ("tensors (backbone)." if new_heads else "tensors (backbone, heads).") in log
+
+
+def test_dcac_from_three_sites_adapts_to_one_and_recalibrates(trained, phantoms, tmp_path, monkeypatch):
+    monkeypatch.setattr("timm.models.load_state_dict_from_hf", lambda *_: pytest.fail("went to the hub"))
+    settings = {"max_steps": 80, "batch_size": 8, "validation_fraction": 0.1, "test_fraction": 0.25}
+    fine_tune("fundus_cup_disc", trained, phantoms, tmp_path, encoder_weights="timm/resnet18.tv_in1k", **settings)
+    root = tmp_path / "bundle"
+    assert min(float(row["dice"]) for row in read_csv(tmp_path / "cases.csv") if row["structure"] == "disc") > 0.8
+    assert common.load_bundle(root).calibration.sites == ["synthetic_d"]
+    training = read_json(config(root, "metadata"))["dgseg"]["training"]
+    assert training["source_sites"] == [f"synthetic_{letter}" for letter in "abcd"]
+    secret = str(trained("fundus_cup_disc")).encode()
+    assert not [path for path in root.rglob("*") if path.is_file() and secret in path.read_bytes()]
+
+
+def test_the_earlier_calibration_is_never_carried_over(trained, phantoms, tmp_path):
+    fine_tune("prostate_mri", trained, phantoms, tmp_path, **STILL)
+    assert common.load_bundle(tmp_path / "bundle").calibration is None
+
+
+def test_a_site_that_the_weights_have_seen_cannot_be_held_out(trained, phantoms, tmp_path):
+    start = str(trained("prostate_mri") / "bundle")
+    with pytest.raises(DgsegError, match="was trained on synthetic_a, which would then not be unseen"):
+        train("prostate_mri", phantoms("prostate_mri"), tmp_path, init_from=start, holdout="synthetic_a")
+
+
+def test_weights_that_do_not_fit_are_refused_before_anything_is_written(trained, phantoms, tmp_path):
+    untrained = shutil.copytree(trained("polyp") / "bundle", tmp_path / "empty", ignore=shutil.ignore_patterns("*.pt"))
+    for start, message in (
+        (trained("polyp") / "bundle", "has another backbone"),
+        (untrained, "has no trained weights"),
+        (tmp_path / "nowhere", "is neither a bundle"),
+    ):
+        with pytest.raises(DgsegError, match=message):
+            data = phantoms("prostate_mri") / "synthetic_d"
+            run("training", config("prostate_mri"), dataset_dir=data, output_dir=tmp_path / "run", init_from=start)
+    assert not (tmp_path / "run").exists()
