@@ -61,6 +61,8 @@ class CaseCache:
 
     @cached_property
     def _spill_file(self) -> IO[bytes]:
+        if self.spill_dir:
+            Path(self.spill_dir).mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=self.spill_dir)
 
     @cached_property

@@ -12,6 +12,7 @@ from common.engines.invocation import check_invocation, find_bundle_root
 from common.engines.loading import load_bundle, load_weights
 from common.engines.organ_inferer import OrganInferer
 from common.engines.predictor import Prediction, Predictor
+from common.engines.processes import join_processes, leave_processes
 from common.engines.progress import Progress
 from common.engines.review import load_calibration
 from common.engines.run_folder import RunFolder
@@ -40,6 +41,8 @@ __all__ = [
     "Validator",
     "check_invocation",
     "find_bundle_root",
+    "join_processes",
+    "leave_processes",
     "list_inputs",
     "load_bundle",
     "load_calibration",

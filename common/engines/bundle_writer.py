@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import common
+from common.engines import processes
 from common.engines.checkpoints import save_tensors
 from common.engines.invocation import FORMAT, current_invocation, read_config
 from common.engines.loading import load_weights
@@ -24,6 +25,13 @@ from common.unpacking import sha256
 
 logger = logging.getLogger(__name__)
 
+_COPIED = (
+    "LICENSE",
+    "configs/logging.conf",
+    "configs/multi_gpu_train.json",
+    "configs/paper.json",
+    "docs/data_license.txt",
+)
 _CARD_BEGINS = "<!-- The recipe's model card -->\n\n"
 
 
@@ -54,6 +62,8 @@ class BundleWriter:
         self.card = self._model_card(training)
 
     def run(self) -> None:
+        if not processes.is_first():
+            return
         if not self.folder.exists():
             with new_folder(self.folder) as draft:
                 self._write(draft)
@@ -79,7 +89,7 @@ class BundleWriter:
         }
         files["docs/README.md"] = self.card.encode()
         scripts = [path.relative_to(self.source).as_posix() for path in self.source.glob("scripts/**/*.py")]
-        for name in ("LICENSE", "configs/logging.conf", "configs/paper.json", "docs/data_license.txt", *scripts):
+        for name in (*_COPIED, *scripts):
             if (self.source / name).is_file():
                 files[name] = (self.source / name).read_bytes()
         for name, content in files.items():

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from ignite.engine import Events
 
+from common.engines import processes
 from common.engines.trainer import Trainer
 from common.errors import DgsegError
 from common.io import atomic_path
@@ -55,8 +56,9 @@ class Checkpoints:
 
     def attach(self, trainer: Trainer) -> None:
         self.trainer = trainer
-        if self.path.exists():
-            checkpoint = load_tensors(self.path)
+        # Other machines need not see the file.
+        is_found = processes.is_first() and self.path.exists()
+        if checkpoint := processes.from_first(load_tensors(self.path) if is_found else None):
             trainer.restore(checkpoint["trainer"])
             self.best = checkpoint["best"]
         trainer.add_event_handler(Events.STARTED, self._announce)
@@ -88,6 +90,8 @@ class Checkpoints:
             self._save()
 
     def _save(self) -> None:
+        if not processes.is_first():
+            return
         started = time.monotonic()
         self.trainer.check_weights()
         save_tensors({"trainer": self.trainer.snapshot(), "best": self.best}, self.path)

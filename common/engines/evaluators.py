@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from common import io
 from common.arguments import as_flag, as_path
+from common.engines import processes
 from common.engines.predictor import Predictor
 from common.engines.progress import progress_bar
 from common.errors import DgsegError
@@ -90,13 +91,19 @@ def partner(case: Mapping[str, Any], cases: Sequence[Mapping[str, Any]]) -> Mapp
 
 
 class Validator(CaseEngine):
-    """Sets the metric ``validation_dice``: the mean over sites and structures of the mean Dice of a case."""
+    """Sets the metric ``validation_dice``: the mean over sites and structures of the mean Dice of a case.
+
+    Several processes share the cases out.
+    """
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if (self.state.iteration - 1) % self.state.epoch_length % processes.count() != processes.rank():
+            return []
         with _scoring(self.predictor, None):
             return _score(self.predictor, case, distances=False)
 
     def conclude(self) -> None:
+        self.rows = [row for rows in processes.from_all(self.rows) for row in rows]
         self.state.metrics["validation_dice"] = dice = fmean(row["dice"] for row in summarise(self.rows))
         logger.info(f"Validation Dice on the source sites: {dice:.3f}")
 
@@ -129,6 +136,10 @@ class Evaluator(CaseEngine):
         self.cases = cases
         self.training = training
         self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        if processes.is_first():
+            super().run(global_epoch)
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
         model = {"method": self.training["method"], "seed": self.training["seed"]}

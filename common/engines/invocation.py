@@ -22,7 +22,7 @@ FORMAT = 1
 
 # Plain dictionaries of settings, in which MONAI would accept any new key.
 _SECTIONS = ("train", "validate", "test")
-_READ_BY_MONAI = ("save_execute_config",)
+_READ_BY_MONAI = ("finalize", "save_execute_config")
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from monai.inferers import Inferer
-from scipy import ndimage
+from scipy import ndimage, special
 from torch import Tensor
 
 from common.data.sampling import adjacent_slices
 from common.engines.inferers import MirroredInferer, Network
-from common.transforms.postprocessing import largest_component
 
 _SEARCH_STRIDE = 2
+_SUREST = 0.9999
 _SPARE_SLICES, _SPARE_PIXELS = 4, 8
 
 
@@ -22,6 +22,14 @@ def _widened(span: slice, spare: int, least: int, limit: int) -> slice:
     length = min(max(span.stop - span.start + 2 * spare, least), limit)
     start = min(max((span.start + span.stop - length) // 2, 0), limit - length)
     return slice(start, start + length)
+
+
+def _surest_region(foreground: np.ndarray) -> np.ndarray:
+    """The region with the most log-odds. A faint blob in a dark part of the scan may be larger than the organ."""
+    found = foreground > 0.5
+    regions, _ = ndimage.label(found)
+    odds = np.bincount(regions[found], special.logit(foreground[found].clip(max=_SUREST)), minlength=1)
+    return found & (regions == odds.argmax())
 
 
 class OrganInferer(Inferer):
@@ -52,7 +60,7 @@ class OrganInferer(Inferer):
         glimpse = self.search(volume[neighbours[::_SEARCH_STRIDE]], network)
         probabilities = glimpse.new_zeros(glimpse.shape[1], *volume.shape)
         probabilities[0] = 1
-        organ = largest_component((glimpse[:, 0] < 0.5).cpu().numpy())
+        organ = _surest_region(1 - glimpse[:, 0].cpu().numpy())
         for seen, *in_plane in ndimage.find_objects(organ.view(np.uint8)):
             reached = slice(seen.start * _SEARCH_STRIDE, (seen.stop - 1) * _SEARCH_STRIDE + 1)
             levels = _widened(reached, _SPARE_SLICES, 1, depth)

@@ -7,6 +7,7 @@ from typing import Any
 from ignite.engine import Events
 from tqdm import tqdm
 
+from common.engines import processes
 from common.engines.trainer import Trainer
 
 
@@ -37,6 +38,8 @@ class Progress:
         self.every = every
 
     def attach(self, trainer: Trainer) -> None:
+        if not processes.is_first():
+            return
         trainer.add_event_handler(Events.STARTED, self._open)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._after_step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_epoch)

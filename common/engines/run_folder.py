@@ -5,7 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from common import io
 from common.arguments import as_path
 from common.data import Split
+from common.engines import processes
 from common.engines.invocation import current_invocation
 from common.errors import DgsegError
 from common.io.files import writing
@@ -68,25 +69,36 @@ class RunFolder:
                 _check_data_list(name, cases, split)
         config = parser.get()
         settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {"holdout": split.held_out}
+        if processes.count() > 1:
+            settings["processes"] = processes.count()
         self._record = {
             "settings": json.loads(json.dumps(settings, default=str)),
             "data": self._data_digest(),
         }
         if output_dir is not None:
-            self._is_finished()
+            processes.require_joined()
+            if len(set(processes.from_all(self._record["data"]))) > 1:
+                raise DgsegError("The processes see different data. Give every machine the same --dataset_dir.")
+            if processes.is_first():
+                self._is_finished()
 
     def complete(self, stages: Sequence[Any]) -> None:
         """Call ``run`` on each stage, unless the run is already finished."""
         self.split.require_data()
         as_path(self._output_dir, "output_dir")
-        if self._is_finished():
+        if processes.from_first(processes.is_first() and self._is_finished()):
             logger.info(f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}.")
             return
+        with self._in_use() if processes.is_first() else nullcontext():
+            for stage in stages:
+                stage.run()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
         try:
             with writing(self.path), FileLock(self.path / ".lock", timeout=0), _logged_to(self.path / "train.log"):
                 self._begin()
-                for stage in stages:
-                    stage.run()
+                yield
                 self._write_record(finished=True)
         except DgsegError as error:
             if isinstance(error.__cause__, Timeout):

@@ -1,4 +1,4 @@
-"""The one trainer. It owns precision, randomness and the schedule, and knows no method by name."""
+"""The one trainer. It owns precision, randomness, the schedule and distribution, and knows no method by name."""
 
 import itertools
 import logging
@@ -19,9 +19,11 @@ from torch.optim import Optimizer
 
 from common.arguments import as_count
 from common.data import PatchSampler
+from common.engines import processes
 from common.engines.hardware import Hardware
 from common.errors import DgsegError
 from common.methods.base import Batch, Criterion, Method
+from common.transforms.transfer import upload
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +47,9 @@ def phase_starts(phases: dict[str, float], max_steps: int) -> dict[str, int]:
 
 class Trainer(engines.Trainer):
     """Trains a :class:`Method` for ``max_steps``. Each step depends only on the seed and its number.
+
+    Each of several processes draws its own batch. Gradients and running statistics are averaged at every update:
+    some methods run the network several times a step or swap its weights, which DistributedDataParallel forbids.
 
     Args:
         optimizer: makes an optimiser from parameters, such as a ``_target_`` in ``callable`` mode.
@@ -91,6 +96,9 @@ class Trainer(engines.Trainer):
         self.batch_sites: list[int] = []
         self.hardware.place(network)
         self._avoid_shallow_bfloat16()
+        state = network.state_dict(keep_vars=True).values()
+        self._buffers = [tensor for tensor in state if not isinstance(tensor, nn.Parameter)]
+        self._statistics = [tensor for tensor in self._buffers if tensor.is_floating_point()]
         self.optimizers = network.create_optimizers(
             lambda parameters: self._create_optimizer(optimizer, parameters, encoder_rate)
         )
@@ -113,9 +121,11 @@ class Trainer(engines.Trainer):
     def run(self) -> None:  # type: ignore[override]
         self.check_needs()
         self._check_phases(self.state.iteration)
+        processes.copy_from_first(list(self.network.state_dict().values()))
         sites = self.sampler.dataset.sites
+        together = f" in each of {processes.count()} processes" if processes.count() > 1 else ""
         logger.info(
-            f"Training {type(self.network).__name__} for {self.max_steps} steps on {self.hardware}, "
+            f"Training {type(self.network).__name__} for {self.max_steps} steps on {self.hardware}{together}, "
             f"with {len(self.sampler.dataset)} cases of {', '.join(sites)}."
         )
         if notice := self.network.notice():
@@ -158,6 +168,8 @@ class Trainer(engines.Trainer):
         return (parameter.grad / self.gradient_scaler.scale(parameter.new_ones(()))).nan_to_num(0, 0, 0)
 
     def update(self, optimizer: Optimizer) -> None:
+        gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
+        processes.average(gradients + self._statistics)
         if self.max_gradient_norm is not None:
             self.gradient_scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.max_gradient_norm)
@@ -219,6 +231,11 @@ class Trainer(engines.Trainer):
                 f"With this backbone and {len(sites)} source sites, {name} needs a --batch_size of "
                 f"{network.smallest_batch()} or more, not {self.sampler.batch_size}."
             )
+        if processes.count() > 1 and network.balances_sites and self.sampler.batch_size < len(sites):
+            raise DgsegError(
+                f"In several processes, {name} needs every site in every batch. Pass a --batch_size of {len(sites)} "
+                "or more."
+            )
         if self.max_steps <= len(self.phase_starts):
             raise DgsegError(
                 f"{name} trains in {len(self.phase_starts) + 1} phases, and each needs a step. Pass a --max_steps of "
@@ -265,9 +282,7 @@ class Trainer(engines.Trainer):
         return random
 
     def _to_device(self, arrays: dict[str, np.ndarray]) -> Batch:
-        batch = {
-            key: torch.from_numpy(array).to(self.hardware.device, non_blocking=True) for key, array in arrays.items()
-        }
+        batch = {key: upload(torch.from_numpy(array), self.hardware.device) for key, array in arrays.items()}
         return batch | {"image": batch["image"].float()}
 
     def _batches(self) -> Iterator[Batch]:
@@ -280,6 +295,7 @@ class Trainer(engines.Trainer):
                     logger.info(f"Step {step}: starting the {name} phase.")
                     self._seed(_PHASES, number)
                     self.network.start_phase(name, self)
+                    processes.copy_from_first(self._buffers)
                     self.phases.append(name)
             yield self.batch(step)
 

@@ -11,6 +11,7 @@ from common.methods.base import Batch, Training
 from common.methods.deepall import DeepAll
 from common.methods.options import as_factor
 from common.networks import Backbone
+from common.transforms.transfer import upload
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def _untracked_statistics(network: nn.Module) -> Iterator[None]:
 
 
 def samples(batch: Batch, positions: Sequence[int]) -> Batch:
-    index = torch.tensor(positions).to(batch["image"].device, non_blocking=True)
+    index = upload(torch.tensor(positions), batch["image"].device)
     return {key: batch[key][index] for key in ("image", "label")}
 
 

@@ -16,6 +16,7 @@ from common.methods.options import as_factor
 from common.networks import Backbone
 from common.transforms import mix_amplitudes
 from common.transforms.intensity import uniform
+from common.transforms.transfer import upload
 
 _MOST_GRADIENT = 100.0
 
@@ -85,7 +86,7 @@ class FedDG(Episodic):
     def restyle(self, images: Tensor, sites: list[int], in_colour: bool) -> Tensor:
         """Each image, moved a random part of the way to the amplitudes of an image of another site."""
         site = torch.tensor(sites)
-        donors = torch.multinomial((site[:, None] != site).float(), 1)[:, 0].to(images.device, non_blocking=True)
+        donors = upload(torch.multinomial((site[:, None] != site).float(), 1)[:, 0], images.device)
         mixed = mix_amplitudes(images, donors, uniform((0, 1), images), self.half_width)
         return torch.empty_like(images).copy_(mixed.clamp_(0, 1) if in_colour else mixed)
 

@@ -6,6 +6,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 EPSILON = 1e-5
+_CHANNELS_A_VECTOR = 16
+
+
+def is_eager_on_cpu(features: Tensor) -> bool:
+    """Whether a detour round one of torch's slow CPU kernels would pay, and end up in no exported graph."""
+    return features.is_cpu and not torch.jit.is_tracing()
+
+
+def _as_own_batch(sample: Tensor) -> Tensor:
+    return sample[None].movedim(-1, 1)
 
 
 def spatial_mean(features: Tensor) -> Tensor:
@@ -18,6 +28,23 @@ class InstanceNorm(nn.GroupNorm):
 
     def __init__(self, num_features: int, affine: bool = True) -> None:
         super().__init__(num_features, num_features, EPSILON, affine)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not torch.jit.is_scripting() and is_eager_on_cpu(features) and not features.is_contiguous():
+            return self._channels_last(features)
+        return functional.group_norm(features, self.num_groups, self.weight, self.bias, self.eps)
+
+    @torch.jit.unused
+    def _channels_last(self, features: Tensor) -> Tensor:
+        if self.num_groups < _CHANNELS_A_VECTOR:
+            return torch.empty_like(features).copy_(self(features.contiguous()))
+        # In this layout, group norm's gradient takes twenty times as long as batch norm's.
+        return torch.cat(
+            [
+                torch.native_batch_norm(_as_own_batch(sample), self.weight, self.bias, None, None, True, 0, self.eps)[0]
+                for sample in features.movedim(1, -1)
+            ]
+        )
 
 
 class SampleNorm(nn.Module):

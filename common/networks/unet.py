@@ -65,7 +65,7 @@ class UNet(Backbone):
         in_channels: int,
         channels: Sequence[int],
         strides: Sequence[int | Sequence[int]] | None = None,
-        norm: str | tuple = ("instance", {"affine": True}),
+        norm: str | tuple = "instance_channels_last",
     ) -> None:
         strides = [2] * (len(channels) - 1) if strides is None else strides
         stages = [

@@ -12,6 +12,7 @@ from common.transforms.intensity import (
     to_unit_range,
     uniform,
 )
+from common.transforms.transfer import upload
 
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -26,7 +27,7 @@ def colour_jitter(images: Tensor, brightness: float, contrast: float, saturation
     images = images.mean(sample_axes(images), keepdim=True).lerp(images, uniform(_around_one(contrast), images))
     if saturation or hue:
         identity = torch.eye(3, device=images.device)
-        to_grey = images.new_tensor(_LUMA).expand(3, 3)
+        to_grey = upload(torch.tensor(_LUMA, dtype=images.dtype), images.device).expand(3, 3)
         saturate = to_grey.lerp(identity, uniform(_around_one(saturation), images).view(-1, 1, 1))
         angle = 2 * math.pi * uniform((-hue, hue), images).view(-1, 1, 1)
         across = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)

@@ -12,6 +12,8 @@ from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional
 
+from common.transforms.transfer import upload
+
 Range = Sequence[float]
 
 
@@ -23,7 +25,7 @@ def uniform(limits: Range, images: Tensor, per_channel: bool = False) -> Tensor:
 
 def choose_samples(images: Tensor, prob: float) -> Tensor:
     """The indices of some of the batch, drawn on the host so that a GPU need not be waited for."""
-    return (torch.rand(len(images)) < prob).nonzero()[:, 0].to(images.device, non_blocking=True)
+    return upload((torch.rand(len(images)) < prob).nonzero()[:, 0], images.device)
 
 
 def sample_axes(images: Tensor) -> tuple[int, ...]:

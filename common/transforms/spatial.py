@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from common.arguments import as_size
+from common.transforms.transfer import upload
 
 
 def _symmetric(*shape: int) -> Tensor:
@@ -62,7 +63,7 @@ class RandBatchAffined(Transform):
         source, target = torch.tensor(image.shape[2:]), torch.tensor(self.size)
         linear = (linear * target / source[:, None]).flip(1, 2)
         offset = (2 * offset / source).flip(1)
-        theta = torch.cat([linear, offset[:, :, None]], dim=2).to(image.device, non_blocking=True)
+        theta = upload(torch.cat([linear, offset[:, :, None]], dim=2), image.device)
         grid = functional.affine_grid(theta, [len(image), 1, *self.size], align_corners=False)
         return {
             **data,

@@ -123,6 +123,14 @@ def test_the_organ_is_segmented_whole_and_a_smaller_look_alike_is_left(box):
     assert torch.allclose(probabilities.sum(dim=0), torch.ones(()))
 
 
+def test_a_larger_but_fainter_blob_is_not_taken_for_the_organ():
+    volume = torch.zeros(1, 1, 12, 60, 110)
+    volume[0, 0, 3:9, 5:20, 8:20] = 1.5
+    volume[0, 0, 2:10, 30:55, 70:100] = 0.55
+    found = OrganInferer([32, 32])(volume, Threshold(0.5))[0, 1] > 0.5
+    assert torch.equal(found, volume[0, 0] > 1)
+
+
 def test_smoothing_bridges_one_missed_slice_and_no_organ_is_all_background():
     volume = torch.zeros(1, 1, 12, 40, 50)
     inferer = OrganInferer([32, 32], smoothing=1.0)
