@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install deploy test demo
+.PHONY: install deploy test demo speed
 
 install: .venv/installed
 
@@ -12,12 +12,16 @@ install: .venv/installed
 
 deploy: .venv-deploy/installed
 
-# Hard links give it .venv's torch with no download and no space. pip replaces files and never edits them,
-# so what is installed in one environment does not reach the other.
+# Hard links give an environment .venv's torch with no download and no space. pip replaces files and never edits
+# them, so what is installed in one environment does not reach the other.
+define copy_environment
+	rm -rf $(@D)
+	$(BIN)/python -m venv --without-pip $(@D)
+	cp --archive --link .venv/lib $(@D)
+endef
+
 .venv-deploy/installed: .venv/installed
-	rm -rf .venv-deploy
-	$(BIN)/python -m venv --without-pip .venv-deploy
-	cp --archive --link .venv/lib .venv-deploy
+	$(copy_environment)
 	.venv-deploy/bin/python -m pip install --quiet --editable ".[deploy]"
 	@# Holoscan finishes its installation at Python's next start, which must be by a user who can write here.
 	.venv-deploy/bin/python -m common.deploy --help >/dev/null
@@ -36,6 +40,14 @@ demo: install
 	OMP_NUM_THREADS=1 $(BIN)/dgseg benchmark polyp demo/data -o demo/benchmark --device cpu,cpu \
 		--methods dcac,srw --sources synthetic_a,synthetic_b --seeds 3 --max_steps 120 --patch_size '[64,64]' \
 		--encoder_weights none --network_def#options '{"pairs": 32}' --train#trainer#max_epochs 1
+
+speed: .venv-nnunet/installed
+	DGSEG_DATA="$(DATA)" $(BIN)/python benchmarks/speed.py $(PARTS)
+
+.venv-nnunet/installed: .venv/installed
+	$(copy_environment)
+	.venv-nnunet/bin/python -m pip install --quiet nnunetv2==2.8.1
+	touch $@
 
 # Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
 weights-%: install

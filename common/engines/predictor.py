@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from monai.inferers import Inferer
 from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
@@ -90,7 +91,7 @@ class Predictor:
 
     def require_weights(self) -> None:
         if self._load_weights:
-            self._load_weights(self.network)
+            self._load_weights(self.network.eval())
             self._load_weights = None
 
     def segment(
@@ -125,7 +126,8 @@ class Predictor:
             frames = scan.pixels.swapaxes(0, 1)
             return np.stack([self.classify(replace(scan, pixels=frame), evidence) for frame in frames])
         infer = evidence.infer if evidence else getattr(self.network, "infer", self.network)
-        with unwrapped(), eval_mode(self.network):
+        # Changing every module's mode takes milliseconds.
+        with unwrapped(), eval_mode(self.network) if self.network.training else torch.no_grad():
             data = self.preprocessing({"image": scan})
             image = convert_to_tensor(data["image"], device=self.hardware.device, track_meta=False)
             with self.hardware.autocast():

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from common import io
 from common.arguments import as_flag, as_path
+from common.engines import crew
 from common.engines.evaluators import CaseEngine
 from common.engines.predictor import Predictor
 from common.engines.review import ASSESSMENT
@@ -70,6 +72,7 @@ class Segmenter(CaseEngine):
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
         self._bundle = " ".join(predictor.name)
+        self._cases = inputs
         self._inputs = {path.resolve() for path in inputs}
         self._names = _distinct_names(inputs)
 
@@ -86,8 +89,13 @@ class Segmenter(CaseEngine):
         self._results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
         for row in earlier:
             self._results[row["input"], row["bundle"]].append(row)
+        for case in self._cases:
+            self._results.setdefault((str(case), self._bundle), [])  # So that rows stand in the inputs' order.
+        self._claimed: set[str] = set()
+        self._claiming = threading.Lock()
         try:
-            super().run(global_epoch)
+            with crew.started(self._record, self.predictor, self._cases) as self._rows:
+                super().run(global_epoch)
         finally:
             # Also after an interruption, so that no finished mask goes unlisted.
             rows = list(itertools.chain(*self._results.values()))
@@ -98,43 +106,51 @@ class Segmenter(CaseEngine):
             raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. The reasons are in {self._table}.")
 
     def process(self, case: Path) -> list[dict[str, Any]]:
-        key = str(case), self._bundle
-        row: dict[str, Any] = {"input": key[0], "bundle": key[1]}
-        try:
-            row |= self._segment(case, self._results[key])
-        except Exception as error:
-            reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
-            row |= {"status": "failed", "reason": reason}
+        row = self._rows[case].result()
         if row["status"] != "ok":
             logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
-        still_on_disk = [old for old in self._results[key] if old.get("output") not in (None, "", row.get("output"))]
-        self._results[key] = [*still_on_disk, row]
         return [row]
 
     def conclude(self) -> None:
         counts = Counter(row["status"] for row in self.rows)
         logger.info(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}")
 
-    def _segment(self, path: Path, earlier: list[dict[str, Any]]) -> dict[str, Any]:
-        prediction = self.predictor.segment(path)
+    def _record(self, predictor: Predictor, case: Path) -> dict[str, Any]:
+        key = str(case), self._bundle
+        row: dict[str, Any] = {"input": key[0], "bundle": key[1]}
+        try:
+            row |= self._segment(predictor, case, self._results[key])
+        except Exception as error:
+            reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
+            row |= {"status": "failed", "reason": reason}
+        still_on_disk = [old for old in self._results[key] if old.get("output") not in (None, "", row.get("output"))]
+        self._results[key] = [*still_on_disk, row]
+        return row
+
+    def _segment(self, predictor: Predictor, path: Path, earlier: list[dict[str, Any]]) -> dict[str, Any]:
+        prediction = predictor.segment(path)
         suffix = io.mask_suffix(prediction.scan, self.nifti)
-        mask, preview = self._free_paths(self._names[path], suffix, earlier)
-        self.predictor.save(prediction, self.folder / mask, self.nifti)
+        mask, preview = self._claim_paths(self._names[path], suffix, earlier)
+        predictor.save(prediction, self.folder / mask, self.nifti)
         if self.previews:
-            io.write_preview(self.folder / preview, prediction.mask, prediction.scan, self.predictor.task.structures)
+            io.write_preview(self.folder / preview, prediction.mask, prediction.scan, predictor.task.structures)
         written = {"output": mask, "preview": preview if self.previews else None}
         verdict = {"status": prediction.status, "reason": prediction.reason}
         return written | verdict | prediction.measurements | prediction.assessment
 
-    def _free_paths(self, name: str, suffix: str, earlier: list[dict[str, Any]]) -> tuple[str, str]:
+    def _claim_paths(self, name: str, suffix: str, earlier: list[dict[str, Any]]) -> tuple[str, str]:
         def is_free(relative: str) -> bool:
             path = self.folder / relative
             replaces_its_own = any(relative in (row.get("output"), row.get("preview")) for row in earlier)
-            return (replaces_its_own or not path.exists()) and path.resolve() not in self._inputs
+            is_taken = relative.casefold() in self._claimed or path.resolve() in self._inputs
+            return (replaces_its_own or not path.exists()) and not is_taken
 
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
         pairs = ((f"masks/{stem}{suffix}", f"previews/{stem}.png") for stem in names)
-        return next(pair for pair in pairs if all(map(is_free, pair)))
+        with self._claiming:
+            mask, preview = next(pair for pair in pairs if all(map(is_free, pair)))
+            self._claimed |= {mask.casefold(), preview.casefold()}
+        return mask, preview
 
 
 def _distinct_names(paths: Sequence[Path]) -> dict[Path, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -60,6 +61,6 @@ def write_mask(
 
             make_seg(classes, scan, structures, algorithm).save_as(temporary)
         elif suffix == ".png":
-            Image.fromarray(classes).save(temporary, "PNG")
+            Image.fromarray(classes).save(temporary, "PNG", compress_type=zlib.Z_RLE)
         else:
             write_nifti(temporary, classes.T if scan.is_clip else classes, scan)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy import ndimage
-from skimage.morphology import convex_hull_image
+from scipy.spatial import ConvexHull
 
 BLACK_LEVEL = 20  # of 255: video black is 16, and JPEG adds a little
 GREY_LEVEL = 32  # some frames are dark grey, but tissue as dark as that still has a colour
@@ -54,4 +55,15 @@ def field_of_view(picture: np.ndarray) -> np.ndarray:
     width = int(THINNEST * min(lit.shape)) | 1
     thick = ndimage.minimum_filter(lit, width, mode="constant")
     field = largest_component(ndimage.maximum_filter(thick, width))
-    return convex_hull_image(field) if field.any() else field
+    return _convex_hull(field) if field.any() else field
+
+
+def _convex_hull(region: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(region.any(axis=1))
+    first, last = region[rows].argmax(axis=1), region.shape[1] - 1 - region[rows, ::-1].argmax(axis=1)
+    ends = np.stack([np.concatenate([first, last]), np.tile(rows, 2)], axis=1)
+    if len(rows) < 2 or (first == last).all():
+        return region  # A line has no hull.
+    hull = Image.new("L", region.shape[::-1])
+    ImageDraw.Draw(hull).polygon(ends[ConvexHull(ends).vertices].ravel().tolist(), fill=1)
+    return np.asarray(hull) > 0

@@ -1,7 +1,7 @@
 """Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
 
 from common.transforms.bigaug import RandBatchBigAugd, RandBatchElasticd
-from common.transforms.colour import RandBatchColourJitterd
+from common.transforms.colour import RandBatchChannelDrawd, RandBatchColourJitterd
 from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
 from common.transforms.fourier import mix_amplitudes
 from common.transforms.intensity import (
@@ -39,6 +39,7 @@ __all__ = [
     "RandBatchBiasFieldd",
     "RandBatchBigAugd",
     "RandBatchBlurd",
+    "RandBatchChannelDrawd",
     "RandBatchColourJitterd",
     "RandBatchContrastd",
     "RandBatchElasticd",

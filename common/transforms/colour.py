@@ -56,3 +56,11 @@ class RandBatchColourJitterd(RandBatchIntensityd):
 
     def perturb(self, images: Tensor) -> Tensor:
         return colour_jitter(images, *self.strengths)
+
+
+class RandBatchChannelDrawd(RandBatchIntensityd):
+    """Fills each channel with one drawn at random, as other lights show other wavelengths in each."""
+
+    def perturb(self, images: Tensor) -> Tensor:
+        drawn = torch.randint(images.shape[1], (*images.shape[:2], 1, 1), device=images.device)
+        return images.take_along_dim(drawn, dim=1)

@@ -40,20 +40,23 @@ def resize(image: np.ndarray, shape: Sequence[int]) -> Tensor:
 
 def most_likely_class(scores: Tensor, shape: Sequence[int]) -> np.ndarray:
     """Resize ``(classes, ...)`` scores to ``shape`` and take the highest, as uint8."""
+    if len(scores) == 1:
+        return np.zeros(shape, np.uint8)
     if len(shape) == 2:
         return most_likely_class(scores[:, None], (1, *shape))[0]
     # Only the lead over the background matters, which saves resizing one channel.
     leads = _resize_depth(scores[1:] - scores[:1], shape[0])
-    classes = torch.zeros(tuple(shape), dtype=torch.uint8)
+    classes = np.empty(shape, np.uint8)
     for slab in _slabs(shape[0], shape[1:]):
-        best = scores.new_zeros(())
-        for number, lead in enumerate(resize_planes(leads[:, slab], shape[1:]), start=1):
-            classes[slab].masked_fill_((lead > best).cpu(), number)
-            best = lead.maximum(best)
-    return classes.numpy()
+        best, *others = resize_planes(leads[:, slab], shape[1:]).cpu().numpy()
+        classes[slab] = best > 0
+        for number, lead in enumerate(others, start=2):
+            classes[slab][lead > np.maximum(best, 0)] = number
+            best = np.maximum(best, lead)
+    return classes
 
 
 def resize_classes(classes: np.ndarray, shape: Sequence[int]) -> Tensor:
     """Resize a ``(1, ...)`` class map, giving each voxel the class that covers most of it."""
     shares = torch.cat([resize(classes == number, shape) for number in range(int(classes.max()) + 1)])
-    return torch.from_numpy(most_likely_class(shares, shape) if len(shares) > 1 else np.zeros(shape, np.uint8))[None]
+    return torch.from_numpy(most_likely_class(shares, shape))[None]
