@@ -50,7 +50,8 @@ speed: .venv-nnunet/installed
 	touch $@
 
 # Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
+weights-prostate_mri: LONGER = --max_steps 3000
 weights-%: install
 	$(BIN)/python -m monai.bundle run training --config_file bundles/$*/configs/train.json \
-		--dataset_dir "$(DATA)" --output_dir runs/$* --test_fraction 0.1
+		--dataset_dir "$(DATA)" --output_dir runs/$* --test_fraction 0.1 $(LONGER)
 	$(BIN)/python tools/adopt_weights.py runs/$*/bundle bundles/$*

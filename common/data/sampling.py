@@ -80,7 +80,7 @@ class PatchSampler:
         if image.ndim - 1 > len(self.patch_size):
             depth = image.shape[1]
             level, point = (random.integers(depth), None) if point is None else self._slice_near(case, point, random)
-            image, label = image[0, adjacent_slices(level, depth, self.context_slices)], label[:, level]
+            image, label = image[0, adjacent_slices(int(level), depth, self.context_slices)], label[:, level]
         # Negative where the image is smaller than the patch, which then holds all of it.
         slack = np.array(image.shape[1:]) - self.patch_size
         low, high = np.minimum(slack, 0), np.maximum(slack, 0)

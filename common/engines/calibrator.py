@@ -29,7 +29,9 @@ _FALSE_NOVELTY, _FALSE_UNCERTAINTY = 0.01, 0.03
 _PRIOR_NOVELTY, _PRIOR_CERTAINTY, _PRIOR_CASES = 0.12, 0.5, 6
 # With two, the one that is left shows nothing of how sites differ.
 _FEWEST_SITES_TO_LEAVE_ONE_OUT = 3
-_NEW_SITE_QUANTILE = 0.9
+_NEW_SITE_QUANTILE = 0.8
+# What leaving one out gives on four polyp sites, and on four fundus sites.
+_USUAL_NEW_SITE_NOVELTY = 1.5
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,10 @@ def fit_calibration(training: Observations, validation: Observations) -> Calibra
     site_means = np.stack([training.features[training.sites == site].mean(axis=0) for site in sites])
     log_distances = np.log(spread.distance(validation.features))
     typical = float(np.exp(log_distances.mean()))
-    novelty_limit = float(np.exp(prediction_margin(log_distances, _FALSE_NOVELTY, _PRIOR_NOVELTY)))
+    new_site = _USUAL_NEW_SITE_NOVELTY
     if len(sites) >= _FEWEST_SITES_TO_LEAVE_ONE_OUT:
-        novelty_limit = max(novelty_limit, _new_site_distance(training, validation) / typical)
+        new_site = _new_site_distance(training, validation) / typical
+    novelty_limit = max(float(np.exp(prediction_margin(log_distances, _FALSE_NOVELTY, _PRIOR_NOVELTY))), new_site)
 
     found = ~validation.is_empty
     certainty, dice = validation.certainty[found], validation.dice[found]

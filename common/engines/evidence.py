@@ -39,7 +39,8 @@ class Evidence:
             for hook in hooks:
                 hook.remove()
         encoded = [outputs[stage] for stage in stages]
-        self._features.append(torch.cat([spatial_mean(level[..., ::2, ::2].float()) for level in encoded], dim=1))
+        # The last stage describes the finding more than the image: to it, an optic disc is one more polyp.
+        self._features.append(torch.cat([spatial_mean(level[..., ::2, ::2].float()) for level in encoded[:-1]], dim=1))
         if (code := self.network.domain_code(encoded)) is not None:
             self._codes.append(code.float())
         coarse = logits[..., ::4, ::4]
@@ -53,7 +54,7 @@ class Evidence:
 
     @property
     def features(self) -> np.ndarray:
-        """The mean of each channel of each encoder stage."""
+        """The mean of each channel of each encoder stage but the last."""
         return self._weighted(self._features)
 
     @property

@@ -85,7 +85,7 @@ class Calibration:
             doubts.append("The mask is empty, and validation did not show this model's empty masks to be right.")
         elif not is_empty and (evidence.certainty < self.certainty_limit or expected_dice < FAILING_DICE):
             doubts.append(f"The model is unsure of this mask (expected Dice {expected_dice:.2f}).")
-        return dict(zip(ASSESSMENT, (self.sites[nearest], novelty, expected_dice), strict=True)), doubts
+        return dict(zip(ASSESSMENT, (self.sites[int(nearest)], novelty, expected_dice), strict=True)), doubts
 
     def save(self, bundle_root: Path) -> None:
         models = bundle_root / "models"

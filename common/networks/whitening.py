@@ -11,12 +11,15 @@ from common.arguments import as_count
 
 def channel_covariance(features: Tensor, centre: bool = True) -> Tensor:
     """Each sample's ``(channels, channels)`` covariance over its positions, returned as float32."""
-    flat = features.flatten(2)
+    # Channels last, so that the gradient comes back in the features' own layout.
+    flat = features.movedim(1, -1).flatten(1, -2)
     if centre:
-        flat = flat - flat.mean(dim=2, keepdim=True)
+        flat = flat - flat.detach().mean(dim=1, keepdim=True)  # The gradient through the mean is zero.
     # Scaled before the product, whose sum would overflow float16.
-    flat = flat * max(flat.shape[2] - 1, 1) ** -0.5
-    return torch.bmm(flat, flat.transpose(1, 2)).float()
+    flat = flat * max(flat.shape[1] - 1, 1) ** -0.5
+    # The product is symmetric, so one factor's gradient gives the other's.
+    half = torch.bmm(flat.detach().transpose(1, 2), flat).float()
+    return half + (half - half.detach()).transpose(1, 2)
 
 
 def lowest_cluster_limit(values: np.ndarray, clusters: int) -> float:

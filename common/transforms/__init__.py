@@ -20,6 +20,7 @@ from common.transforms.lungs import KeepNearLungsd
 from common.transforms.postprocessing import KeepLargestd, NestClassesd, ToSourceMaskd
 from common.transforms.preprocessing import (
     CropToLabelledSlicesd,
+    FlattenShadingd,
     ReadScand,
     ResampleVolumed,
     ResizePictured,
@@ -31,6 +32,7 @@ from common.transforms.spatial import RandBatchAffined
 __all__ = [
     "CropAroundDiscd",
     "CropToLabelledSlicesd",
+    "FlattenShadingd",
     "KeepLargestd",
     "KeepNearLungsd",
     "NestClassesd",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import Transform
+from scipy import ndimage
 
 from common import io
 from common.data import Task
@@ -88,6 +89,29 @@ class Standardised(Transform):
         # NumPy's sums do not depend on the number of threads, as torch's do.
         image = (image - image.mean(**each)) / np.maximum(image.std(**each), np.finfo(np.float32).tiny ** 0.5)
         return {**data, "image": torch.from_numpy(image)}
+
+
+class FlattenShadingd(Transform):
+    """Divide a volume by its blurred self, which evens out the brightness near a receiving coil.
+
+    Args:
+        sigma: of the blur, in voxels along each axis.
+        floor: the share of the mean brightness that is added to the divisor, so that noise in air stays dark.
+    """
+
+    def __init__(self, sigma: Sequence[float], floor: float = 0.25) -> None:
+        self.sigma = sigma
+        self.floor = floor
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        image = np.asarray(data["image"])
+        image, shape = (image - np.percentile(image, 0.5)).clip(min=0), np.array(image.shape[1:])
+        # So wide a blur needs only two samples a sigma.
+        coarse_shape = np.clip(np.round(2 * shape / self.sigma), 1, shape).astype(int)
+        coarse = resize(image, coarse_shape.tolist()).numpy()
+        shading = ndimage.gaussian_filter(coarse, (0, *(self.sigma * coarse_shape / shape)), mode="nearest")
+        divisor = shading + self.floor * coarse.mean() + np.finfo(np.float32).tiny
+        return {**data, "image": torch.from_numpy(image) / resize(divisor, shape.tolist())}
 
 
 class WindowCTd(Transform):

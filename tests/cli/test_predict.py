@@ -1,11 +1,15 @@
 import shutil
 import sys
+import threading
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from common import Predictor, load_bundle
 from common.cli import main
+from common.engines import Segmenter
 from tests.support import read_csv, shell, snapshot, train
 
 
@@ -101,3 +105,43 @@ def test_another_model_of_the_same_bundle_keeps_its_masks_apart(predict, frames,
     main(["predict", str(other / "bundle"), str(frames[0]), "-o", str(tmp_path / "out")])
     rows = read_csv(tmp_path / "out" / "results.csv")
     assert len({row["output"] for row in rows}) == len({row["bundle"] for row in rows}) == 2
+
+
+@pytest.fixture
+def three_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(threads)
+
+
+def test_inputs_segmented_side_by_side_get_their_own_results(predict, frames, trained, three_threads, tmp_path):
+    assert predict(*frames, to=tmp_path) == 0
+    model = load_bundle(trained("polyp") / "bundle")
+    rows = read_csv(tmp_path / "results.csv")
+    assert [row["input"] for row in rows] == [str(frame) for frame in frames]
+    for row in rows:
+        alone = model.segment(row["input"])
+        assert np.mean(np.asarray(Image.open(tmp_path / row["output"])) != alone.mask) < 1e-3
+        assert float(row["novelty"]) == pytest.approx(alone.assessment["novelty"], rel=0.01)
+
+
+def test_two_workers_never_take_one_name(predict, frames, three_threads, tmp_path, monkeypatch):
+    place(frames[0], tmp_path / "out" / "masks" / "frame.png")
+    inputs = [place(frames[1], tmp_path / "frame.png"), place(frames[2], tmp_path / "frame-2.png")]
+    both_have_names, save = threading.Barrier(2), Predictor.save
+    monkeypatch.setattr(Predictor, "save", lambda *arguments: (both_have_names.wait(30), save(*arguments)))
+    assert predict(*inputs, to=tmp_path / "out") == 0
+    assert len(list((tmp_path / "out" / "masks").iterdir())) == 3
+
+
+def test_an_interruption_lists_every_mask_that_was_written(predict, frames, three_threads, tmp_path, monkeypatch):
+    def interrupt(self, case):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Segmenter, "process", interrupt)
+    inputs = [place(frames[0], tmp_path / "in" / f"{number}.png") for number in range(200)]
+    assert predict(*inputs, to=tmp_path / "out") == 130
+    listed = {tmp_path / "out" / row["output"] for row in read_csv(tmp_path / "out" / "results.csv")}
+    assert listed == set((tmp_path / "out" / "masks").iterdir()) and 0 < len(listed) < len(inputs)

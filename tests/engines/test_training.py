@@ -61,21 +61,21 @@ def test_a_run_repeats_for_its_seed_and_never_learns_from_the_unseen_site(data, 
 
 
 def test_dcac_trains_on_one_site_and_says_so(data, tmp_path):
-    folder = train(PROSTATE, data / "synthetic_a", tmp_path / "run")
+    folder = train(PROSTATE, data / "synthetic_a", tmp_path / "run", method="dcac")
     assert "one source site" in (folder / "train.log").read_text()
     assert read_json(config(folder / "bundle", "inference"))["network_def"]["num_sites"] == 1
 
 
 def test_a_trained_bundle_trains_again_with_another_method_and_other_sites(trained, data, tmp_path):
-    train(trained(PROSTATE) / "bundle", data, tmp_path / "run", method="deepall", patch_size=[64, 64])
+    train(trained(PROSTATE) / "bundle", data, tmp_path / "run", method="dcac", patch_size=[64, 64])
     definition = read_json(config(tmp_path / "run" / "bundle", "inference"))["network_def"]
-    assert (definition["method"], definition["num_sites"]) == ("deepall", 4)
-    assert common.load_bundle(tmp_path / "run" / "bundle").inferer.inferer.window == [64, 64]
+    assert (definition["method"], definition["num_sites"]) == ("dcac", 4)
+    assert common.load_bundle(tmp_path / "run" / "bundle").inferer.window == [64, 64]
 
 
 def test_tensorboard_has_the_curves(trained):
     events = EventAccumulator(str(trained(PROSTATE) / "tensorboard")).Reload()
-    for tag in ("train/loss", "train/domain", "train/learning_rate"):
+    for tag in ("train/loss", "train/segmentation", "train/learning_rate"):
         assert events.Scalars(tag)[-1].value < events.Scalars(tag)[0].value
     assert events.Scalars("validation_dice")[-1].value > 0.6
 

@@ -22,7 +22,7 @@ BACKBONES = {
     "resnet18": (lambda: DeepLabV3Plus("resnet18"), [64, 64, 128, 256]),
     "resnet50": (lambda: DeepLabV3Plus("resnet50"), [64, 256, 512, 1024]),
     "convnext_atto": (lambda: LightUNet("convnext_atto", input_norm="instance"), [40, 80, 160, 320]),
-    "unet": (lambda: UNet(2, 3, [4, 6, 8, 10]), [4, 6, 8, 10]),
+    "unet": (lambda: UNet(2, 3, [4, 6, 8, 10], norm="instance"), [4, 6, 8, 10]),
 }
 
 

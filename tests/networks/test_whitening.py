@@ -80,3 +80,12 @@ def test_selection_is_exact_and_quick_at_resnet50s_width():
     mask = ISW(1024).select(10 * level + torch.rand(1024, 1024))
     assert time.process_time() - started < 5
     assert torch.equal(mask, (level > 0).triu(1))
+
+
+def test_the_covariance_has_the_gradient_of_torchs_own():
+    random = torch.Generator().manual_seed(0)
+    features = (torch.randn(2, 4, 5, 7, generator=random) + 3).requires_grad_()
+    weights = torch.randn(2, 4, 4, generator=random)
+    covariances = channel_covariance(features), torch.stack([sample.flatten(1).cov() for sample in features])
+    ours, expected = (torch.autograd.grad((each * weights).sum(), features)[0] for each in covariances)
+    torch.testing.assert_close(ours, expected)

@@ -119,3 +119,11 @@ def test_a_removed_disc_leaves_none_of_its_pixels():
     result = transforms.RandBatchRemoveDiscd(1, reach=0.65)({"image": disc.float(), "label": disc.byte()})
     assert result["image"].max() < 0.01
     assert not result["label"].any()
+
+
+def test_channels_are_drawn_whole_from_the_same_picture():
+    images = torch.rand(300, 3, 4, 5)
+    drawn = transforms.RandBatchChannelDrawd(1.0)({"image": images})["image"]
+    matches = (drawn[:, :, None] == images[:, None]).flatten(3).all(dim=3)
+    assert (matches.sum(dim=2) == 1).all()
+    assert len(matches.byte().argmax(dim=2).unique(dim=0)) == 27

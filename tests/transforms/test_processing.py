@@ -127,3 +127,17 @@ def test_lesions_away_from_the_lungs_are_removed():
     assert np.array_equal(transforms.KeepNearLungsd()(data)["pred"].argmax(dim=0), kept)
     no_lungs = data | {"image": torch.zeros(1, 10, 40, 50)}
     assert np.array_equal(transforms.KeepNearLungsd()(no_lungs)["pred"].argmax(dim=0), kept | stray)
+
+
+def test_flattening_removes_a_coil_s_shading_and_keeps_local_contrast():
+    tissue = np.ones((1, 9, 120, 170), np.float32)
+    tissue[..., 30:36, 40:47] = tissue[..., 85:91, 120:127] = 2
+    tissue[..., :4] = 0
+    shaded = tissue * np.exp(np.linspace(0, 2, 120, dtype=np.float32))[:, None]
+    flatten = transforms.FlattenShadingd([3, 10, 10], floor=0)
+    flat = flatten({"image": torch.from_numpy(shaded)})["image"].numpy()
+    expected = shaded / ndimage.gaussian_filter(shaded, (0, 3, 10, 10), mode="nearest")
+    assert flat[..., 10:-10, 20:] == pytest.approx(expected[..., 10:-10, 20:], rel=0.03)
+    assert flat[0, 4, 88, 123] == pytest.approx(flat[0, 4, 33, 43], rel=0.03)
+    assert flatten({"image": torch.from_numpy(50 * shaded - 7)})["image"].numpy() == pytest.approx(flat, abs=1e-3)
+    assert not flatten({"image": torch.zeros(1, 1, 3, 2)})["image"].any()
