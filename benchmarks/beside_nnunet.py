@@ -43,7 +43,7 @@ class NnUNet:
         return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def measure(self, job: str, *numbers: int) -> float:
-        return json.loads(self.run("python", PEER, job, 1, self.configuration, *numbers).splitlines()[-1])
+        return json.loads(self.run("python", PEER, job, 1, self.configuration, *numbers).split("RESULT")[1])
 
     def _lay_out(self, data: Path, modality: str) -> None:
         raw = self.folders["nnUNet_raw"] / "Dataset001_peer"
@@ -87,7 +87,7 @@ def paper(work: Path) -> Iterator[Row]:
     # The volumes take whole windows at half overlap, so that both sides choose the same ones.
     for dims, bundle, configuration, batch, patch, volume in [
         ("2D", "prostate_mri", "2d", 8, [256, 256], (3, 384, 384)),
-        ("3D", "covid19_ct", "3d_fullres", 2, [32, 96, 96], (32, 96, 144)),
+        ("3D", "covid19_ct", "3d_fullres", 2, [96, 64, 64], (96, 64, 96)),
     ]:
         sizes = {"batch_size": batch, "patch_size": patch}
         config = training_config(bundle, work / dims / "run", "paper.json", **sizes)

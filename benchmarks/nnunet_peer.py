@@ -1,11 +1,10 @@
-"""nnU-Net's side of the speed benchmark, run by its own environment's Python. The last line printed is JSON.
+"""nnU-Net's side of the speed benchmark, run by its own environment's Python.
 
 python benchmarks/nnunet_peer.py steps DATASET CONFIGURATION STEPS
 python benchmarks/nnunet_peer.py infer DATASET CONFIGURATION SHAPE...
 python benchmarks/nnunet_peer.py train DATASET CONFIGURATION SECONDS
 """
 
-import json
 import sys
 import time
 from statistics import median
@@ -59,4 +58,5 @@ def train(trainer: nnUNetTrainer, seconds: int) -> int:
 if __name__ == "__main__":
     job, dataset, configuration, *numbers = sys.argv[1:]
     peer = get_trainer_from_args(dataset, configuration, "all", device=torch.device("cpu"))
-    print(json.dumps({"steps": steps, "infer": infer, "train": train}[job](peer, *map(int, numbers))))
+    result = {"steps": steps, "infer": infer, "train": train}[job](peer, *map(int, numbers))
+    print(f"RESULT {result} RESULT")  # Amid nnU-Net's own log.

@@ -132,7 +132,8 @@ def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms
         masks.append(stored_classes(tmp_path / row["output"]) > 0)
         labels.append(stored_classes(label_path) > 0)
         if labels[-1].any():
-            assert dice(masks[-1], labels[-1]) == pytest.approx(scores[label_path.name.split(".")[0]])
+            # Each worker has fewer threads than scoring had, and bfloat16 then rounds differently.
+            assert dice(masks[-1], labels[-1]) == pytest.approx(scores[label_path.name.split(".")[0]], abs=0.002)
     masks, labels = np.stack(masks), np.stack(labels)
     assert dice(masks, labels) > 0.6
     assert all(dice(np.flip(masks, axis), labels) < dice(masks, labels) - 0.02 for axis in range(1, masks.ndim))
