@@ -50,8 +50,9 @@ speed: .venv-nnunet/installed
 	touch $@
 
 # Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
-weights-prostate_mri: LONGER = --max_steps 3000
+SETTINGS = --test_fraction 0.1
+weights-prostate_mri: SETTINGS = --max_steps 3000 --train\#sampler\#balance_sites False
 weights-%: install
 	$(BIN)/python -m monai.bundle run training --config_file bundles/$*/configs/train.json \
-		--dataset_dir "$(DATA)" --output_dir runs/$* --test_fraction 0.1 $(LONGER)
+		--dataset_dir "$(DATA)" --output_dir runs/$* $(SETTINGS)
 	$(BIN)/python tools/adopt_weights.py runs/$*/bundle bundles/$*

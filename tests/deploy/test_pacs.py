@@ -106,6 +106,5 @@ def test_the_seg_of_a_real_oblique_series_lands_on_its_label(mask_and_label):
         assert dice(mask, label) > max(dice(np.roll(mask, step, axis), label), 0.85)
 
 
-@pytest.mark.xfail(strict=True, reason="Dice is 0.83: the built-in weights take in two more slices of the base")
 def test_the_seg_of_a_real_oblique_series_matches_its_label(mask_and_label):
     assert dice(*mask_and_label) >= 0.85
