@@ -12,7 +12,7 @@ import torch
 from medpy import metric
 from monai import metrics
 from PIL import Image
-from timing import DATA, DGSEG, Row, step_seconds, training_config, whole_process
+from timing import DATA, DGSEG, UNSEEN, Row, step_seconds, training_config, whole_process
 
 from common.metrics.distances import surface_distances
 
@@ -100,6 +100,5 @@ def start(work: Path) -> Iterator[Row]:
 
     importing = typical("import monai")
     yield Row("`dgseg --help`", typical(DGSEG, "--help"), "`import monai`", importing)
-    volumes = DATA / "prostate" / "HK" / "images"
-    predicting = typical(DGSEG, "predict", "prostate_mri", volumes, "-o", work / "out")
+    predicting = typical(DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o", work / "out")
     yield Row("`dgseg predict`, 12 prostate volumes, whole process", predicting, "`import monai`", importing)

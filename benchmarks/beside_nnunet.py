@@ -11,27 +11,29 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import torch
-from timing import DATA, DATA_SETS, DGSEG, Row, seconds, step_seconds, training_config, whole_process
+from timing import DATA, DATA_SETS, DGSEG, UNSEEN, Row, seconds, step_seconds, training_config, whole_process
 
 from common import io
+from common.metrics import score_case
 
 PROGRAMS = Path(__file__).parents[1] / ".venv-nnunet" / "bin"
 PEER = Path(__file__).with_name("nnunet_peer.py")
-UNSEEN = DATA / "prostate" / "HK"
 MINUTES = 15
 
 
 class NnUNet:
     """nnU-Net with one bundle's data set, less the unseen site, planned and preprocessed in ``work``."""
 
-    def __init__(self, work: Path, bundle: str, configuration: str, **changes: Any) -> None:
+    def __init__(
+        self, work: Path, bundle: str, configuration: str, widths: list[int] | None = None, **changes: Any
+    ) -> None:
         self.folders = {name: work / name for name in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results")}
         self._lay_out(DATA / DATA_SETS[bundle], "CT" if bundle == "covid19_ct" else "MR")
         self.run("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", configuration, "-np", 2, "-npfp", 2)
         path = self.folders["nnUNet_preprocessed"] / "Dataset001_peer" / "nnUNetPlans.json"
         plans = json.loads(path.read_text())
         plan = plans["configurations"][configuration]
-        if widths := changes.pop("widths", None):
+        if widths:
             plan["architecture"]["arch_kwargs"] |= _plain_unet(widths, len(changes["patch_size"]))
         plan |= changes
         path.write_text(json.dumps(plans))
@@ -76,6 +78,12 @@ def _label_of(image: Path) -> np.ndarray:
     return nib.load(image.parents[1] / "labels" / image.name).get_fdata() > 0
 
 
+def _dice(mask: Path, image: Path) -> float:
+    saved = nib.load(mask)
+    (row,) = score_case(saved.get_fdata() > 0, _label_of(image), structures={"gland": [1]}, affine=saved.affine)
+    return row["dice"]
+
+
 def _inference_seconds(predictor: Any, volume: tuple[int, ...], window: list[int]) -> float:
     hardware, network = predictor.hardware, predictor.network.eval()
     with torch.no_grad(), hardware.autocast():
@@ -111,8 +119,7 @@ def prostate(work: Path) -> Iterator[Row]:
     ours, _ = whole_process(DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o", work / "ours")
     yield Row(f"`dgseg predict`, {len(images)} prostate volumes, whole process", ours, "`nnUNetv2_predict`", predicting)
 
-    pairs = [(nib.load(work / "out" / image.name).get_fdata() > 0, _label_of(image)) for image in images]
-    goal = fmean(2 * (mask & label).sum() / (mask.sum() + label.sum()) for mask, label in pairs)
+    goal = fmean(_dice(work / "out" / image.name, image) for image in images)
     for max_steps in (50, 100, 200, 400, 800, 1600, 3200):
         run = work / f"run{max_steps}"
         config = training_config("prostate_mri", run, holdout=UNSEEN.name, max_steps=max_steps, validation_fraction=0)

@@ -21,6 +21,7 @@ DATA_SETS = {
     "polyp": "polyp",
     "barrett": "barrett",
 }
+UNSEEN = DATA / "prostate" / "HK"
 DGSEG = "from common.cli import main; raise SystemExit(main())"
 
 

@@ -1,5 +1,6 @@
 import functools
 import os
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,13 @@ from common.data.layouts import prepare
 
 # No test may depend on a model hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "DGSEG_DATA" not in os.environ:
+        pytest.skip("DGSEG_DATA is not set")
+    return Path(os.environ["DGSEG_DATA"])
 
 
 @pytest.fixture(scope="session")

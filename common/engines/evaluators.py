@@ -35,6 +35,7 @@ class CaseEngine(engines.Evaluator):
     ) -> None:
         super().__init__(predictor.hardware.device, cases, decollate=False)
         self.predictor = predictor
+        self.cases = cases
         self.rows: list[dict[str, Any]] = []
         self._title = title
         self.add_event_handler(Events.EPOCH_COMPLETED, self.conclude)
@@ -133,7 +134,6 @@ class Evaluator(CaseEngine):
         self.folder = as_path(output_dir, "output_dir")
         if not replace and (self.folder / "cases.csv").exists():
             raise DgsegError(f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it.")
-        self.cases = cases
         self.training = training
         self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
 

@@ -72,7 +72,6 @@ class Segmenter(CaseEngine):
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
         self._bundle = " ".join(predictor.name)
-        self._cases = inputs
         self._inputs = {path.resolve() for path in inputs}
         self._names = _distinct_names(inputs)
 
@@ -89,12 +88,12 @@ class Segmenter(CaseEngine):
         self._results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
         for row in earlier:
             self._results[row["input"], row["bundle"]].append(row)
-        for case in self._cases:
+        for case in self.cases:
             self._results.setdefault((str(case), self._bundle), [])  # So that rows stand in the inputs' order.
         self._claimed: set[str] = set()
         self._claiming = threading.Lock()
         try:
-            with crew.started(self._record, self.predictor, self._cases) as self._rows:
+            with crew.started(self._record, self.predictor, self.cases) as self._pending:
                 super().run(global_epoch)
         finally:
             # Also after an interruption, so that no finished mask goes unlisted.
@@ -106,7 +105,7 @@ class Segmenter(CaseEngine):
             raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. The reasons are in {self._table}.")
 
     def process(self, case: Path) -> list[dict[str, Any]]:
-        row = self._rows[case].result()
+        row = self._pending[case].result()
         if row["status"] != "ok":
             logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
         return [row]

@@ -1,6 +1,3 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -11,11 +8,10 @@ from tests.support import ROOT, dice, read_csv, read_json
 
 DATA_SETS = {"prostate_mri": "prostate", "fundus_cup_disc": "fundus", "polyp": "polyp", "barrett": "barrett"}
 each_bundle = pytest.mark.parametrize("bundle", DATA_SETS)
-with_real_data = pytest.mark.skipif("DGSEG_DATA" not in os.environ, reason="needs DGSEG_DATA")
 
 
-def real_cases(name, count):
-    cases = find_cases(Path(os.environ["DGSEG_DATA"]) / name)[0]
+def some_cases(folder, count):
+    cases = find_cases(folder)[0]
     return cases[:: len(cases) // count][:count]
 
 
@@ -39,23 +35,21 @@ def test_the_ct_bundle_says_how_to_get_weights(phantoms, tmp_path, capsys):
     assert "monai.bundle run training" in capsys.readouterr().err
 
 
-@with_real_data
 @each_bundle
-def test_the_fast_path_moves_dice_by_at_most_two_thousandths(bundle):
+def test_the_fast_path_moves_dice_by_at_most_two_thousandths(bundle, real_data):
     models = [common.load_bundle(bundle, precision=precision) for precision in ("auto", "float32")]
     scores = []
-    for case in real_cases(DATA_SETS[bundle], 3 if bundle == "prostate_mri" else 12):
+    for case in some_cases(real_data / DATA_SETS[bundle], 3 if bundle == "prostate_mri" else 12):
         scan, label = models[0].task.read_case(case)
         scores.append([dice(model.segment(scan).mask > 0, label > 0) for model in models])
     fast, exact = np.mean(scores, axis=0)
     assert exact > 0.8 and fast == pytest.approx(exact, abs=0.002)
 
 
-@with_real_data
 @pytest.mark.parametrize(
     ("bundle", "other"), [("prostate_mri", "covid19"), ("polyp", "fundus"), ("fundus_cup_disc", "polyp")]
 )
-def test_another_anatomy_is_flagged(bundle, other):
+def test_another_anatomy_is_flagged(bundle, other, real_data):
     model = common.load_bundle(bundle)
-    for case in real_cases(other, 2 if bundle == "prostate_mri" else 8):
+    for case in some_cases(real_data / other, 2 if bundle == "prostate_mri" else 8):
         assert "unlike the training data" in model.segment(case["image"]).reason

@@ -90,10 +90,8 @@ def test_the_results_are_those_of_dgseg_predict(trip, tmp_path):
 
 
 @pytest.fixture
-def mask_and_label(trip):
-    if "DGSEG_DATA" not in os.environ:
-        pytest.skip("DGSEG_DATA is not set")
-    label = nib.load(trip.source.with_name("prostate_oblique_label.nii.gz"))
+def mask_and_label(real_data, trip):
+    label = nib.load(real_data / "dicom" / "prostate_oblique_label.nii.gz")
     return seg_on_grid(trip.seg, label.shape, label.affine) > 0, label.get_fdata() > 0
 
 
