@@ -16,7 +16,7 @@ from scipy import stats
 
 from common import Predictor, io, load_bundle
 from common.data.cases import find_cases
-from common.engines.review import FAILING_DICE
+from common.engines.prediction.review import FAILING_DICE
 
 MOST_WRONG_IMAGES = 250
 TIMED_CASES = 8

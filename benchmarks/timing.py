@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from monai.bundle import ConfigParser
 
-from common.catalogue import find_bundle
+from common.store.catalogue import find_bundle
 
 DATA = Path(os.environ.get("DGSEG_DATA", ""))
 DATA_SETS = {

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from common.errors import DgsegError
 
 if TYPE_CHECKING:
-    from common.engines import Prediction, Predictor, load_bundle
+    from common.engines.prediction.loading import load_bundle
+    from common.engines.prediction.predictor import Prediction, Predictor
 
 __version__ = "0.2.0"
 __all__ = ["DgsegError", "Prediction", "Predictor", "load_bundle"]

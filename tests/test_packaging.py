@@ -5,7 +5,7 @@ import sys
 
 from tests.support import BUNDLES, ROOT, command_line, quick_settings, read_csv, shell
 
-LAYERS = ["io", "data", "transforms", "networks", "losses", "methods", "metrics", "engines"]
+LAYERS = ["io", "store", "data", "transforms", "networks", "losses", "methods", "metrics", "engines"]
 LAYERS += ["evaluation", "sharing", "deploy", "cli"]
 
 

@@ -8,9 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from common.engines.invocation import read_config
-from common.engines.loading import open_config
-from common.engines.stored_configs import MODEL_IDS, literal
+from common.store.configs import open_config, read_config
+from common.store.stored_configs import MODEL_IDS, literal
 
 
 def main(trained: Path, built_in: Path) -> None:

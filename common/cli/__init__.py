@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import common
-from common.catalogue import built_in_bundles, find_bundle
 from common.cli import benchmark, export
 from common.errors import DgsegError, unwrapped
+from common.store.catalogue import built_in_bundles, find_bundle
 
 
 def _predict(arguments: argparse.Namespace) -> int:
     bundle = find_bundle(arguments.bundle)
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from common.engines.loading import open_config
+    from common.store.configs import open_config
 
     # As paths, because MONAI would run text that begins with $ or @.
     settings = {"dataset_dir": arguments.inputs, "output_dir": arguments.output, "device": arguments.device}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from common.arguments import as_count
-from common.catalogue import find_bundle
 from common.errors import DgsegError
+from common.store.catalogue import find_bundle
 
 _SET_BY_THE_BENCHMARK = {
     "method": "Use --methods.",

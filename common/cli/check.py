@@ -4,7 +4,7 @@ from pathlib import Path
 
 from common.data import Survey
 from common.data.overview import format_sites, write_overview
-from common.engines.loading import open_config
+from common.store.configs import open_config
 
 
 def check(bundle: Path, data: Path, output: Path) -> int:

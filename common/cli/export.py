@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from common.catalogue import find_bundle
+from common.store.catalogue import find_bundle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         load_cuda_runtime()
         from common.deploy.application import SegmentationApp
         from common.deploy.job import Job
-        from common.engines import load_bundle
+        from common.engines.prediction.loading import load_bundle
 
         predictor = load_bundle(arguments.model, device=arguments.device)
         with tempfile.TemporaryDirectory(prefix="dgseg-") as scratch:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import io
 from common.deploy.inbox import numbered_inputs
-from common.engines import Prediction, Predictor
+from common.engines.prediction.predictor import Prediction, Predictor
 from common.errors import DgsegError
 from common.io.dicom.seg import make_seg
 from common.io.dicom.series import without_descriptions

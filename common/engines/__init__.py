@@ -1,51 +1,44 @@
-"""Training, scoring, inference, and the trained bundle."""
+"""The names that configs use. They are part of the stored format, so files move beneath them and the names stay.
 
-from common.engines.bundle_writer import BundleWriter
-from common.engines.calibrator import Calibrator
-from common.engines.checkpoints import Checkpoints
-from common.engines.disc_inferer import DiscInferer
-from common.engines.evaluators import Evaluator, Validator
-from common.engines.fine_tuning import StartingPoint
-from common.engines.hardware import Hardware
-from common.engines.inferers import MirroredInferer, SliceWiseInferer
-from common.engines.invocation import check_invocation, find_bundle_root
-from common.engines.loading import load_bundle, load_weights
-from common.engines.organ_inferer import OrganInferer
-from common.engines.predictor import Prediction, Predictor
-from common.engines.processes import join_processes, leave_processes
-from common.engines.progress import Progress
-from common.engines.review import load_calibration
-from common.engines.run_folder import RunFolder
-from common.engines.schedule import PolynomialDecay
-from common.engines.segmenter import Segmenter, list_inputs
-from common.engines.trainer import Trainer, seed_weights
+Each is imported on first use, so that prediction does not load the trainer.
+"""
 
-__all__ = [
-    "BundleWriter",
-    "Calibrator",
-    "Checkpoints",
-    "DiscInferer",
-    "Evaluator",
-    "Hardware",
-    "MirroredInferer",
-    "OrganInferer",
-    "PolynomialDecay",
-    "Prediction",
-    "Predictor",
-    "Progress",
-    "RunFolder",
-    "Segmenter",
-    "SliceWiseInferer",
-    "StartingPoint",
-    "Trainer",
-    "Validator",
-    "check_invocation",
-    "find_bundle_root",
-    "join_processes",
-    "leave_processes",
-    "list_inputs",
-    "load_bundle",
-    "load_calibration",
-    "load_weights",
-    "seed_weights",
-]
+import importlib
+from typing import Any
+
+_MODULES = {
+    "BundleWriter": "common.engines.training.bundle_writer",
+    "Calibrator": "common.engines.training.calibrator",
+    "Checkpoints": "common.engines.training.checkpoints",
+    "DiscInferer": "common.engines.inferers.disc",
+    "Evaluator": "common.engines.prediction.scoring",
+    "Hardware": "common.engines.hardware",
+    "MirroredInferer": "common.engines.inferers.mirrored",
+    "OrganInferer": "common.engines.inferers.organ",
+    "PolynomialDecay": "common.engines.training.schedule",
+    "Prediction": "common.engines.prediction.predictor",
+    "Predictor": "common.engines.prediction.predictor",
+    "Progress": "common.engines.training.progress",
+    "RunFolder": "common.engines.training.run_folder",
+    "Segmenter": "common.engines.prediction.segmenter",
+    "SliceWiseInferer": "common.engines.inferers.mirrored",
+    "StartingPoint": "common.engines.training.fine_tuning",
+    "Trainer": "common.engines.training.trainer",
+    "Validator": "common.engines.prediction.scoring",
+    "check_invocation": "common.engines.invocation",
+    "find_bundle_root": "common.engines.invocation",
+    "join_processes": "common.engines.processes",
+    "leave_processes": "common.engines.processes",
+    "list_inputs": "common.engines.prediction.inputs",
+    "load_bundle": "common.engines.prediction.loading",
+    "load_calibration": "common.engines.prediction.review",
+    "seed_weights": "common.engines.training.trainer",
+    "load_weights": "common.store.weights",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

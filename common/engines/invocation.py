@@ -2,23 +2,17 @@
 
 import difflib
 import inspect
-import json
 import pydoc
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
-from packaging.version import InvalidVersion, Version
 
-import common
 from common.errors import DgsegError, user_error
-
-FORMAT = 1
+from common.store.configs import check_format, read_config, referenced_ids
 
 # Plain dictionaries of settings, in which MONAI would accept any new key.
 _SECTIONS = ("train", "validate", "test")
@@ -55,40 +49,6 @@ def find_bundle_root() -> str:
     return str(workflow.config_root_path.resolve().parent)
 
 
-def read_config(bundle_root: str | Path, name: str) -> dict[str, Any]:
-    path = Path(bundle_root) / "configs" / name
-    if not path.is_file():
-        raise DgsegError(f"{bundle_root} is not a whole bundle: it has no configs/{name}.")
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise DgsegError(f"{path} is not valid JSON: {error}.") from error
-
-
-def check_format(bundle_root: str | Path) -> None:
-    """Refuse a bundle that states a later format, or a later dgseg, than this one."""
-    metadata = read_config(bundle_root, "metadata.json")
-    try:
-        stated = metadata.get("dgseg", {})
-        needed = metadata.get("required_packages_version", {}).get("dgseg", "0")
-        is_later_format = stated.get("format", FORMAT) > FORMAT
-        is_later_release = Version(str(needed)) > Version(common.__version__)
-    except (AttributeError, TypeError, InvalidVersion) as error:
-        raise DgsegError(
-            f"{bundle_root} does not state its versions properly. In configs/metadata.json, dgseg.format must be a "
-            'number, and required_packages_version.dgseg a version such as "0.2.0".'
-        ) from error
-    if is_later_format:
-        raise DgsegError(
-            f"{bundle_root} was made with dgseg {stated.get('version', needed)} in format {stated['format']}, which "
-            f"dgseg {common.__version__} cannot read. Upgrade dgseg."
-        )
-    if is_later_release:
-        raise DgsegError(
-            f"{bundle_root} needs dgseg {needed} or later, and this is {common.__version__}. Upgrade dgseg."
-        )
-
-
 def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
     """Refuse a run id that would do no work, and a setting that nothing reads.
 
@@ -122,10 +82,6 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
             advice = f"Did you mean {close[0]!r}?" if close else f"Its settings include: {', '.join(plain)}."
             raise DgsegError(f"{config} has no setting {name!r}. {advice}")
     _check_arguments(actual)
-
-
-def referenced_ids(config: Any) -> set[str]:
-    return {name.replace("::", "#") for name in re.findall(r"@([\w#:]+)", json.dumps(config, default=str))}
 
 
 def _check_arguments(node: Any) -> None:

@@ -16,8 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from common import io
 from common.data import CaseCache, PatchSampler, Split
 from common.data.cases import Case
-from common.engines import Trainer, load_weights
-from common.engines.checkpoints import load_tensors
+from common.engines.training.trainer import Trainer
 from common.errors import DgsegError
 from common.evaluation.embedding import same_site_share, tsne
 from common.evaluation.plan import Run
@@ -25,6 +24,7 @@ from common.methods import Method
 from common.networks import ISW
 from common.networks.dynamic_heads import DACHead
 from common.networks.recording import recording
+from common.store.weights import load_tensors, load_weights
 
 NOISE = 0.2
 _PATCHES_A_VOLUME = 4

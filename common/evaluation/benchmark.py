@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from common import io
-from common.engines import Hardware
+from common.engines.hardware import Hardware
 from common.errors import DgsegError
 from common.evaluation import tables
 from common.evaluation.comparison import Comparison

@@ -10,10 +10,10 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from common.data import Survey
-from common.engines.invocation import check_format, read_config, referenced_ids
 from common.errors import DgsegError
 from common.io.files import reading
 from common.methods import ABLATIONS, method_class
+from common.store.configs import check_format, read_config, referenced_ids
 
 
 class Recipe:

@@ -46,17 +46,17 @@ class Training(Protocol):
     def autocast(self) -> AbstractContextManager[Any]:
         """Forward passes go inside this."""
 
-    def descend(self, loss: Tensor, optimizer: Optimizer) -> None:
+    def backward_and_step(self, loss: Tensor, optimizer: Optimizer) -> None:
         """Backpropagate ``loss`` and take one step of ``optimizer``."""
 
-    def backpropagate(self, loss: Tensor) -> None:
-        """The first half of ``descend``. Gradients add up until the next ``update``."""
+    def backward(self, loss: Tensor) -> None:
+        """The first half of ``backward_and_step``. Gradients add up until the next ``update``."""
 
     def gradient(self, parameter: Tensor) -> Tensor | None:
         """What has added up so far, without the scale that float16 needs."""
 
     def update(self, optimizer: Optimizer) -> None:
-        """The second half of ``descend``."""
+        """The second half of ``backward_and_step``."""
 
     def source_batches(self, count: int, draw: int) -> Iterator[Batch]:
         """Batches of about ``count`` unaugmented training samples in all. Each ``draw`` gives others."""
@@ -114,7 +114,7 @@ class Method(nn.Module):
     def train_step(self, batch: Batch, training: Training) -> dict[str, Tensor]:
         with training.autocast():
             terms = self.losses(batch, training.loss_function)
-        training.descend(torch.stack(list(terms.values())).sum(), training.optimizers[0])
+        training.backward_and_step(torch.stack(list(terms.values())).sum(), training.optimizers[0])
         return terms
 
     def create_optimizers(self, create: Callable[[Iterable[nn.Parameter]], Optimizer]) -> list[Optimizer]:

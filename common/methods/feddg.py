@@ -93,7 +93,7 @@ class FedDG(Episodic):
     def _local_step(self, batch: Batch, restyled: Batch, training: Training, optimizer: Optimizer) -> dict[str, Tensor]:
         masks = torch.cat([batch["label"] == value for value in range(1, self.num_classes)], dim=1)
         segmentation, _, features = self.half_pass(batch, training)
-        training.backpropagate(segmentation)
+        training.backward(segmentation)
         with torch.no_grad():
             known = outline_embeddings(features, masks)
         with self.virtual_step(training, optimizer, lambda gradient: gradient.clamp_(-_MOST_GRADIENT, _MOST_GRADIENT)):
@@ -101,7 +101,7 @@ class FedDG(Episodic):
             new = outline_embeddings(features, masks)
             embeddings, present = (torch.cat(parts).unbind(1) for parts in zip(known, new, strict=True))
             boundary = self.boundary_weight / 2 * torch.stack(list(map(nt_xent, embeddings, present))).mean()
-            training.backpropagate(loss + boundary)
+            training.backward(loss + boundary)
         training.update(optimizer)
         return {"segmentation": segmentation, "restyled": loss, "boundary": boundary}
 

@@ -53,7 +53,7 @@ class SAML(Episodic):
         meta_test = samples(batch, [position for position, site in enumerate(sites) if site == unseen])
 
         segmentation, _, features = self.half_pass(meta_train, training)
-        training.backpropagate(segmentation)
+        training.backward(segmentation)
         with torch.no_grad():
             known = outline_embeddings(features, meta_train["label"] > 0)
         with self.virtual_step(training, optimizer, _clip):
@@ -66,6 +66,6 @@ class SAML(Episodic):
                 "compactness": self.compactness_weight / 2 * compactness(foreground),
                 "smoothness": self.smoothness_weight / 2 * semi_hard_triplet(self.metric(embeddings), present),
             }
-            training.backpropagate(torch.stack(list(terms.values())).sum())
+            training.backward(torch.stack(list(terms.values())).sum())
         training.update(optimizer)
         return {"segmentation": segmentation, **terms}

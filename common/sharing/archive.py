@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common.errors import DgsegError
 from common.io.files import atomic_path, is_clutter, reading, writing
-from common.unpacking import checksum_path, sha256, stated_checksum
+from common.store.unpacking import checksum_path, sha256, stated_checksum
 
 # By name, since people and tools leave data lists in configs/ and pictures of patients in docs/.
 _FILES = (

@@ -4,12 +4,13 @@ import logging
 import re
 from pathlib import Path
 
-from common.engines.loading import load_weights, open_config
 from common.errors import DgsegError, unwrapped
 from common.io.files import has_suffix, is_clutter, new_folder, walk
 from common.sharing.archive import bundle_files, copy_bundle, write_zip
 from common.sharing.map import write_map
 from common.sharing.runtimes import write_onnx, write_torchscript
+from common.store.configs import open_config
+from common.store.weights import load_weights
 
 logger = logging.getLogger(__name__)
 

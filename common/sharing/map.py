@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import common
-from common.engines.invocation import read_config
 from common.sharing.archive import copy_bundle
+from common.store.configs import read_config
 
 _README = """\
 # {title}

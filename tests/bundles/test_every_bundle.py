@@ -13,9 +13,9 @@ from PIL import Image
 
 import common
 from common.cli import main
-from common.engines.loading import open_config
-from common.engines.stored_configs import MODEL_IDS, literal
 from common.errors import DgsegError
+from common.store.configs import open_config
+from common.store.stored_configs import MODEL_IDS, literal
 from tests.support import BUNDLES, ROOT, config, dice, read_csv, read_json, run, same_tensors, train, weights
 
 pytestmark = pytest.mark.parametrize("bundle", BUNDLES)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from common import load_bundle
-from common.catalogue import find_bundle
 from common.sharing.map import write_map
+from common.store.catalogue import find_bundle
 from tests.deploy.studies import as_photograph, classes_in_picture, first_image, results
 from tests.io.builders import save
 from tests.support import read_json, shell

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from common.engines import Checkpoints, Trainer, Validator, evaluators, join_processes, leave_processes, processes
+from common.engines import Checkpoints, Trainer, Validator, join_processes, leave_processes, processes
+from common.engines.prediction import scoring
 from common.methods import ABLATIONS, METHODS
 from tests.engines.builders import small_trainer, stopped_after
 from tests.support import BUNDLES, train
@@ -45,7 +46,7 @@ def first_gradients():
 
 
 def bundle_run(bundle, data, folder):
-    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, evaluators._score)
+    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, scoring._score)
 
     def check_weights(self):
         seen["weights"] = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
@@ -60,11 +61,11 @@ def bundle_run(bundle, data, folder):
         seen["scored"].append((case["site"], case["case"]))
         return originals[2](predictor, case, *arguments, **options)
 
-    Trainer.check_weights, Validator.conclude, evaluators._score = check_weights, conclude, score
+    Trainer.check_weights, Validator.conclude, scoring._score = check_weights, conclude, score
     output = folder / f"machine{processes.rank()}" / bundle
     settings = {"holdout": "synthetic_d", "validation_fraction": 0.1, "max_steps": 2, "finalize": []}
     train(bundle, data, output, "multi_gpu_train", **settings, **{"bundle_writer#calibrator": None})
-    Trainer.check_weights, Validator.conclude, evaluators._score = originals
+    Trainer.check_weights, Validator.conclude, scoring._score = originals
     return seen
 
 

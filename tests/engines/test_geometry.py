@@ -10,8 +10,8 @@ from monai.transforms import Compose, SpatialPadd
 from scipy.spatial.transform import Rotation
 
 from common.engines import MirroredInferer, OrganInferer, SliceWiseInferer
-from common.engines.loading import open_config
 from common.errors import DgsegError
+from common.store.configs import open_config
 from tests.support import dice
 
 

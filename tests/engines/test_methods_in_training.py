@@ -9,8 +9,8 @@ from ignite.engine import Events
 
 import common
 from common.engines import Checkpoints, Predictor
-from common.engines.evaluators import partner
-from common.engines.trainer import phase_starts
+from common.engines.prediction.scoring import partner
+from common.engines.training.trainer import phase_starts
 from common.errors import DgsegError
 from common.networks import DeepLabV3Plus
 from tests.engines.builders import small_trainer, stopped_after
@@ -91,7 +91,7 @@ def test_a_checkpoint_of_version_0_1_resumes():
 
 def test_seconds_count_the_steps_alone_over_resumptions(monkeypatch):
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr("common.engines.trainer.time", clock)
+    monkeypatch.setattr("common.engines.training.trainer.time", clock)
 
     def clocked():
         trainer = small_trainer("deepall")

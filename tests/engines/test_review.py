@@ -10,9 +10,9 @@ from scipy.spatial.distance import mahalanobis
 
 import common
 from common.cli import main
-from common.engines.calibrator import Observations, fit_calibration
-from common.engines.evidence import Evidence
-from common.engines.review import UNCALIBRATED, FeatureSpread
+from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.review import UNCALIBRATED, FeatureSpread
+from common.engines.training.calibrator import Observations, fit_calibration
 from common.errors import DgsegError
 from tests.support import ROOT, read_csv, train
 

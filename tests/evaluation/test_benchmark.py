@@ -11,12 +11,12 @@ import pytest
 import torch
 from filelock import FileLock
 
-from common.catalogue import find_bundle
 from common.cli import main
 from common.errors import DgsegError
 from common.evaluation.analysis import write_analysis
 from common.evaluation.plan import Plan
 from common.evaluation.recipe import Recipe
+from common.store.catalogue import find_bundle
 from tests.support import config, read_csv, read_json, run, same_tensors, shell, weights
 
 ODD = "@c_<i>&|5%"

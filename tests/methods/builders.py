@@ -36,11 +36,11 @@ class OneBatchTraining:
     def autocast(self):
         return torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16)
 
-    def descend(self, loss, optimizer):
-        self.backpropagate(loss)
+    def backward_and_step(self, loss, optimizer):
+        self.backward(loss)
         self.update(optimizer)
 
-    def backpropagate(self, loss):
+    def backward(self, loss):
         loss.backward()
 
     def gradient(self, parameter):

@@ -8,8 +8,8 @@ import zipfile
 
 import pytest
 
-from common.catalogue import find_bundle
 from common.errors import DgsegError
+from common.store.catalogue import find_bundle
 from tests.sharing.builders import contents, dgseg, put
 
 FILES = {"configs/metadata.json": b"{}", "configs/train.json": b"{ }", "models/model.pt": bytes(range(256))}

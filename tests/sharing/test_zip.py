@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import common
-from common.catalogue import built_in_bundles, find_bundle
 from common.errors import DgsegError
 from common.sharing.archive import bundle_files
+from common.store.catalogue import built_in_bundles, find_bundle
 from tests.sharing.builders import IMAGE, STORED, contents, dgseg, edit, exported, predicted, put, small_bundle
 from tests.support import config, read_json, run, same_tensors, shell
 
@@ -156,7 +156,7 @@ def test_a_bundle_that_is_too_new_is_refused_by_every_interface(stated, message,
 def test_predicting_from_a_zip_starts_no_onnx_runtime_and_leaves_no_copy(bundle, tmp_path):
     script = """
 import os, sys
-from common.catalogue import find_bundle
+from common.store.catalogue import find_bundle
 from common.cli import main
 assert find_bundle("b.zip").is_relative_to(os.environ["TMPDIR"])
 assert "torch" not in sys.modules

@@ -1,36 +1,20 @@
 """Checkpoints from which a killed run resumes exactly, and the choice of the weights to keep."""
 
-import io
 import logging
 import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from ignite.engine import Events
 
 from common.engines import processes
-from common.engines.trainer import Trainer
+from common.engines.training.trainer import Trainer
 from common.errors import DgsegError
-from common.io import atomic_path
-from common.io.files import reading
+from common.store.weights import load_tensors, save_tensors
 
 logger = logging.getLogger(__name__)
 
 _MOST_TIME_WRITING = 0.05
-
-
-def save_tensors(content: dict[str, Any], path: Path) -> None:
-    # Through memory, because torch reports a full disk as an error that names no cause.
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(buffer.getbuffer())
-
-
-def load_tensors(path: Path) -> Any:
-    with reading(path, "a file of tensors and plain numbers"):
-        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 class Checkpoints:

@@ -13,15 +13,15 @@ import torch
 
 import common
 from common.engines import processes
-from common.engines.checkpoints import save_tensors
-from common.engines.invocation import FORMAT, current_invocation, read_config
-from common.engines.loading import load_weights
-from common.engines.review import Calibration
-from common.engines.stored_configs import literal, stored_configs
+from common.engines.invocation import current_invocation
+from common.engines.prediction.review import Calibration
 from common.io import atomic_path
 from common.io.files import new_folder
 from common.methods import Method
-from common.unpacking import sha256
+from common.store.configs import FORMAT, read_config
+from common.store.stored_configs import literal, stored_configs
+from common.store.unpacking import sha256
+from common.store.weights import load_weights, save_tensors
 
 logger = logging.getLogger(__name__)
 

@@ -1,18 +1,28 @@
-"""Opening a trained bundle."""
+"""Files of tensors, and a bundle's weights."""
 
-import sys
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigParser
+import torch
 from torch import Tensor, nn
 
-from common.catalogue import find_bundle
-from common.engines.checkpoints import load_tensors
-from common.engines.invocation import check_format, read_config
-from common.engines.predictor import Predictor
-from common.errors import DgsegError, unwrapped
+from common.errors import DgsegError
+from common.io.files import atomic_path, reading
+
+
+def save_tensors(content: dict[str, Any], path: Path) -> None:
+    # Through memory, because torch reports a full disk as an error that names no cause.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(buffer.getbuffer())
+
+
+def load_tensors(path: Path) -> Any:
+    with reading(path, "a file of tensors and plain numbers"):
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def load_weights(network: nn.Module, bundle_root: str | Path) -> None:
@@ -40,23 +50,3 @@ def _shapes(state: Mapping[Any, Any]) -> dict[str, Any]:
     return {
         str(name): tuple(value.shape) if isinstance(value, Tensor) else "no tensor" for name, value in state.items()
     }
-
-
-def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser:
-    """One config of a bundle, which is a folder, a zip or the name of a built-in bundle."""
-    root = find_bundle(bundle)
-    check_format(root)
-    if (root / "scripts").is_dir() and str(root) not in sys.path:
-        sys.path.insert(1, str(root))  # As MONAI's runner does, for the bundle's own code.
-    parser = ConfigParser(read_config(root, name) | {"_meta_": read_config(root, "metadata.json")})
-    parser.update({"bundle_root": str(root), **overrides})
-    return parser
-
-
-def load_bundle(bundle: str | Path, device: str = "auto", precision: str = "auto") -> Predictor:
-    """The predictor of a trained bundle. A bundle's configs are code, so open only those that you trust."""
-    with unwrapped():
-        config = open_config(bundle, "inference.json", device=device, precision=precision)
-        predictor = config.get_parsed_content("predictor")
-    predictor.require_weights()
-    return predictor

@@ -1,28 +1,13 @@
 """Showing how training goes: in the terminal and in TensorBoard."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
-from tqdm import tqdm
 
 from common.engines import processes
-from common.engines.trainer import Trainer
-
-
-def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
-    """A bar with the time left. Into a log file it writes twice a minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        desc=description,
-        total=total,
-        unit=unit,
-        initial=initial,
-        mininterval=interval,
-        maxinterval=60,
-        miniters=1,
-    )
+from common.engines.progress_bar import progress_bar
+from common.engines.training.trainer import Trainer
 
 
 class Progress:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from common.engines.checkpoints import load_tensors, save_tensors
-from common.engines.evidence import Evidence
+from common.engines.prediction.evidence import Evidence
 from common.errors import DgsegError
-from common.unpacking import sha256
+from common.store.unpacking import sha256
+from common.store.weights import load_tensors, save_tensors
 
 ASSESSMENT = ("nearest_site", "novelty", "expected_dice")
 UNCALIBRATED = "This bundle has no calibration, so neither the image nor the mask's quality was assessed."

@@ -154,11 +154,11 @@ class Trainer(engines.Trainer):
     def autocast(self) -> AbstractContextManager[Any]:
         return self.hardware.autocast()
 
-    def descend(self, loss: Tensor, optimizer: Optimizer) -> None:
-        self.backpropagate(loss)
+    def backward_and_step(self, loss: Tensor, optimizer: Optimizer) -> None:
+        self.backward(loss)
         self.update(optimizer)
 
-    def backpropagate(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor) -> None:
         self.gradient_scaler.scale(loss).backward()
 
     def gradient(self, parameter: Tensor) -> Tensor | None:

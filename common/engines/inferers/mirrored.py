@@ -1,4 +1,4 @@
-"""Inferers. Each takes images and a network of logits, and returns class probabilities."""
+"""Averaging over mirror images, on a whole image, in windows, or slice by slice."""
 
 import itertools
 import math

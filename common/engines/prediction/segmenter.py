@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,42 +10,16 @@ from typing import Any
 
 from common import io
 from common.arguments import as_flag, as_path
-from common.engines import crew
-from common.engines.evaluators import CaseEngine
-from common.engines.predictor import Predictor
-from common.engines.review import ASSESSMENT
+from common.engines.prediction.case_engine import CaseEngine
+from common.engines.prediction.inputs import distinct_names
+from common.engines.prediction.predictor import Predictor
+from common.engines.prediction.review import ASSESSMENT
+from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
-
-
-def list_inputs(sources: Any, kind: str, output_dir: Any) -> list[Path]:
-    """Every image at or under ``sources``, once each, leaving out what was written to ``output_dir``."""
-    if sources is None or output_dir is None:
-        return []
-    output = as_path(output_dir, "output_dir").resolve()
-    found: list[Path] = []
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
-        path = as_path(source, "dataset_dir").absolute()
-        if not path.is_dir():
-            found.append(path)  # One that does not exist fails in its own row.
-            continue
-        ours = [output / name for name in ("masks", "previews") if not path.resolve().is_relative_to(output / name)]
-        inside = [
-            item
-            for item in io.find_inputs(path, kind)
-            if not any(map(item.resolve().is_relative_to, ours)) and not _is_label(item, path)
-        ]
-        found += inside or [path]
-    return list({path.resolve(): path for path in found}.values())
-
-
-def _is_label(path: Path, top: Path) -> bool:
-    """Whether ``path`` is in the labels/ of a data set below ``top``."""
-    folder = path.parent
-    return folder != top and folder.name == "labels" and folder.with_name("images").is_dir()
 
 
 class Segmenter(CaseEngine):
@@ -73,7 +46,7 @@ class Segmenter(CaseEngine):
         self.previews = as_flag(previews, "previews")
         self._bundle = " ".join(predictor.name)
         self._inputs = {path.resolve() for path in inputs}
-        self._names = _distinct_names(inputs)
+        self._names = distinct_names(inputs)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.predictor.require_weights()
@@ -93,7 +66,7 @@ class Segmenter(CaseEngine):
         self._claimed: set[str] = set()
         self._claiming = threading.Lock()
         try:
-            with crew.started(self._record, self.predictor, self.cases) as self._pending:
+            with map_in_threads(self._record, self.predictor, self.cases) as self._pending:
                 super().run(global_epoch)
         finally:
             # Also after an interruption, so that no finished mask goes unlisted.
@@ -150,19 +123,3 @@ class Segmenter(CaseEngine):
             mask, preview = next(pair for pair in pairs if all(map(is_free, pair)))
             self._claimed |= {mask.casefold(), preview.casefold()}
         return mask, preview
-
-
-def _distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each input's case name, after as many of its folders as tell it from others of that name."""
-    groups: dict[str, list[Path]] = {}
-    for path in paths:
-        groups.setdefault(io.case_name(path).casefold(), []).append(path)
-    names: dict[Path, str] = {}
-    for group in groups.values():
-        shared = len(Path(os.path.commonpath([path.parent for path in group])).parts)
-        in_folder = Counter(path.parent for path in group)
-        for path in group:
-            # frame.png and Frame.jpg of one folder differ only in their extensions.
-            name = path.name.replace(".", "_") if in_folder[path.parent] > 1 else io.case_name(path)
-            names[path] = "_".join([*path.parent.parts[shared:], name])[-200:]
-    return names

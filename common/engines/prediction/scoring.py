@@ -7,58 +7,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ignite.engine import Engine, Events
-from monai import engines
-from tqdm import tqdm
-
 from common import io
 from common.arguments import as_flag, as_path
 from common.engines import processes
-from common.engines.predictor import Predictor
-from common.engines.progress import progress_bar
+from common.engines.prediction.case_engine import CaseEngine
+from common.engines.prediction.predictor import Predictor
 from common.errors import DgsegError
 from common.methods import Method
 from common.metrics import format_summary, score_case, summarise
 
 logger = logging.getLogger(__name__)
-
-
-class CaseEngine(engines.Evaluator):
-    """A MONAI evaluator over whole cases, one at a time. A subclass turns each into rows of a table."""
-
-    def __init__(
-        self,
-        predictor: Predictor,
-        cases: Sequence[Any],
-        val_handlers: Sequence[Any] = (),
-        title: str | None = None,
-    ) -> None:
-        super().__init__(predictor.hardware.device, cases, decollate=False)
-        self.predictor = predictor
-        self.cases = cases
-        self.rows: list[dict[str, Any]] = []
-        self._title = title
-        self.add_event_handler(Events.EPOCH_COMPLETED, self.conclude)
-        self._register_handlers(val_handlers)
-
-    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        self.predictor.require_weights()
-        self.rows = []
-        if total := self.state.epoch_length:
-            with progress_bar(self._title, total, "case") if self._title else tqdm(disable=True) as self._bar:
-                super().run(global_epoch)
-
-    def process(self, case: Any) -> list[dict[str, Any]]:
-        raise NotImplementedError
-
-    def conclude(self) -> None:
-        raise NotImplementedError
-
-    def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
-        rows = self.process(batchdata)
-        self.rows += rows
-        self._bar.update()
-        return {"rows": rows}
 
 
 def _score(

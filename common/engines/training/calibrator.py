@@ -12,10 +12,10 @@ import torch
 from scipy import optimize, special, stats
 
 from common.arguments import as_count
-from common.engines.evidence import Evidence
-from common.engines.predictor import Predictor
-from common.engines.progress import progress_bar
-from common.engines.review import FAILING_DICE, Calibration, FeatureSpread
+from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.predictor import Predictor
+from common.engines.prediction.review import FAILING_DICE, Calibration, FeatureSpread
+from common.engines.progress_bar import progress_bar
 from common.methods import Method
 from common.metrics import score_case
 

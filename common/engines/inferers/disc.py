@@ -11,7 +11,7 @@ from monai.inferers import Inferer
 from scipy import ndimage
 from torch import Tensor
 
-from common.engines.inferers import MirroredInferer, Network
+from common.engines.inferers.mirrored import MirroredInferer, Network
 from common.transforms.disc import Circle, Square
 from common.transforms.postprocessing import largest_component
 from common.transforms.resize import resize_planes

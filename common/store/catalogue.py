@@ -24,7 +24,7 @@ def find_bundle(bundle: str | Path) -> Path:
     if str(bundle) in built_in:
         return built_in[str(bundle)]
     if path.is_file():
-        from common.unpacking import unpacked  # It loads the image readers, which `dgseg --help` need not.
+        from common.store.unpacking import unpacked  # It loads the image readers, which `dgseg --help` need not.
 
         return unpacked(path)
     if (path / "bundle" / "configs").is_dir():

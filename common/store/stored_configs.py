@@ -7,8 +7,8 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from common.engines.invocation import read_config, referenced_ids
 from common.errors import DgsegError
+from common.store.configs import read_config, referenced_ids
 
 # The model itself. Every config of a bundle holds the same, with no reference to a setting of one run.
 MODEL_IDS = ("task", "patch_size", "network_def", "preprocessing", "inferer", "postprocessing")

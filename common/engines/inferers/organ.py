@@ -10,7 +10,7 @@ from scipy import ndimage, special
 from torch import Tensor
 
 from common.data.sampling import adjacent_slices
-from common.engines.inferers import MirroredInferer, Network
+from common.engines.inferers.mirrored import MirroredInferer, Network
 
 _SEARCH_STRIDE = 2
 _SUREST = 0.9999

@@ -15,9 +15,9 @@ from torch import nn
 
 from common import io
 from common.data import Task
-from common.engines.evidence import Evidence
 from common.engines.hardware import Hardware
-from common.engines.review import ASSESSMENT, UNCALIBRATED, Calibration
+from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.methods import Method
 

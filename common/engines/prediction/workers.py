@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from common.engines.predictor import Predictor
+from common.engines.prediction.predictor import Predictor
 
 Case = TypeVar("Case")
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ _MOST_WORKERS = 4
 
 
 @contextmanager
-def started(
+def map_in_threads(
     work: Callable[[Predictor, Case], Result], predictor: Predictor, cases: Sequence[Case]
 ) -> Iterator[dict[Case, Future[Result]]]:
     """Work through ``cases`` in order, on threads that share torch's. Leaving finishes only those already begun.

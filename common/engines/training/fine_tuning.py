@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor
 
 from common.arguments import as_path
-from common.catalogue import find_bundle
 from common.data import Split
-from common.engines.invocation import read_config
-from common.engines.loading import load_weights, open_config
 from common.errors import DgsegError
 from common.methods import Method
+from common.store.catalogue import find_bundle
+from common.store.configs import open_config, read_config
+from common.store.weights import load_weights
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Inferers. Each takes images and a network of logits, and returns class probabilities."""

@@ -1,0 +1,1 @@
+"""A bundle on disk: finding, unpacking, configs, weights, formats and their migration."""
