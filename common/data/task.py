@@ -1,7 +1,7 @@
 """What a bundle segments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,16 @@ class Task:
         structures: the classes that make up each structure that is scored and reported.
         always_present: structures that every usable image shows. A label without one is an error, and a
             prediction without one is marked for review.
+        channels: the name of each channel of a volume, in order.
+        series: the arguments of the task's :class:`common.io.SeriesRule`.
     """
 
     kind: str
     label_values: Sequence[Sequence[int]]
     structures: Mapping[str, Sequence[int]]
     always_present: Sequence[str] = ()
+    channels: Sequence[str] = ("image",)
+    series: Mapping[str, Any] = field(default_factory=dict)
 
     def read_scan(self, path: str | Path) -> io.Scan:
         return io.read_scan(Path(path), self.kind)

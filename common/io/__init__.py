@@ -8,6 +8,7 @@ from common.io.notes import Doubt
 from common.io.preview import render_preview, write_preview
 from common.io.read import read_scan, scan_from_array
 from common.io.scan import Mask, Scan
+from common.io.series_rule import SeriesRule
 from common.io.tables import read_table, write_table
 from common.io.write import mask_suffix, write_mask
 
@@ -15,6 +16,7 @@ __all__ = [
     "Doubt",
     "Mask",
     "Scan",
+    "SeriesRule",
     "atomic_path",
     "case_name",
     "find_inputs",
