@@ -31,8 +31,10 @@ class Task:
     channels: Sequence[str] = ("image",)
     series: Mapping[str, Any] = field(default_factory=dict)
 
-    def read_scan(self, path: str | Path) -> io.Scan:
-        return io.read_scan(Path(path), self.kind)
+    def read_scan(self, path: str | Path, series: str | int | None = None) -> io.Scan:
+        """An input of this task. ``series`` names one of a DICOM study's: a number, a UID or a pattern."""
+        rule = io.SeriesRule(**self.series)
+        return io.read_scan(Path(path), self.kind, channels=self.channels, rule=rule, series=series)
 
     def read_label(self, path: str | Path, scan: io.Scan) -> io.Mask:
         """The label of ``scan`` as class numbers, on the label's own grid."""

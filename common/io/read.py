@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from common.io.grid import check_affine, volume_shape
 from common.io.notes import Doubt
 from common.io.pictures import read_picture, to_rgb
 from common.io.scan import Scan
+from common.io.series_rule import SeriesRule
 from common.io.volumes import read_volume
 
 KINDS = {"mr": "an MR volume", "ct": "a CT volume", "picture": "a picture"}
@@ -30,7 +32,14 @@ def existing(path: PathLike) -> Path:
     return Path(path)
 
 
-def read_scan(path: PathLike, kind: str) -> Scan:
+def read_scan(
+    path: PathLike,
+    kind: str,
+    *,
+    channels: Sequence[str] | None = ("image",),
+    rule: SeriesRule | None = None,
+    series: str | int | None = None,
+) -> Scan:
     """Read a file, or a DICOM folder, as an image of ``kind``: "mr", "ct" or "picture"."""
     check_kind(kind)
     path = existing(path)
@@ -54,7 +63,9 @@ def read_scan(path: PathLike, kind: str) -> Scan:
     return scan if kind == "picture" else _checked_volume(scan, kind)
 
 
-def scan_from_array(array: ArrayLike, kind: str, affine: ArrayLike | None = None) -> Scan:
+def scan_from_array(
+    array: ArrayLike, kind: str, affine: ArrayLike | None = None, *, channels: Sequence[str] | None = ("image",)
+) -> Scan:
     """A picture as (rows, columns[, channels]), or a volume with its affine to RAS millimetres."""
     check_kind(kind)
     array = np.asarray(array)

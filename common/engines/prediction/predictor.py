@@ -95,20 +95,27 @@ class Predictor:
             self._load_weights = None
 
     def segment(
-        self, image: str | PathLike[str] | np.ndarray | io.Scan, affine: np.ndarray | None = None
+        self,
+        image: str | PathLike[str] | np.ndarray | io.Scan,
+        affine: np.ndarray | None = None,
+        *,
+        series: str | int | None = None,
     ) -> Prediction:
         """Segment a file, a DICOM folder or an array.
 
         Args:
             image: an array is a picture as (rows, columns[, channels]), or a volume in any axis order.
             affine: a volume array's map from voxel index to RAS millimetres, as nibabel gives it.
+            series: which series of a DICOM study: its number, its UID or a pattern for its description.
         """
         if isinstance(image, str | PathLike):
             if affine is not None:
                 raise DgsegError(f"{image} has its own geometry. Give an affine only with an array.")
-            scan = self.task.read_scan(Path(image))
+            scan = self.task.read_scan(Path(image), series=series)
+        elif isinstance(image, io.Scan):
+            scan = image
         else:
-            scan = image if isinstance(image, io.Scan) else io.scan_from_array(image, self.task.kind, affine)
+            scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels)
         classes, assessment, suspicions = self._assess(scan)
         doubts = [f"No {name} was found." for name in self.task.missing_structures(classes)]
         doubts += suspicions
