@@ -13,7 +13,8 @@ from common.data import Survey
 from common.errors import DgsegError
 from common.io.files import reading
 from common.methods import ABLATIONS, method_class
-from common.store.configs import check_format, read_config, referenced_ids
+from common.store.configs import check_format, read_config
+from common.store.resolver import literal
 
 
 class Recipe:
@@ -44,10 +45,10 @@ class Recipe:
         self.config: dict[str, Any] = parser.get()
         self.name = str(self.config["_meta_"].get("name", bundle.name))
 
-        paper = read_config(bundle, "paper.json") if (bundle / "configs" / "paper.json").is_file() else {}
-        self.own_methods = list(filter(None, [self.plain("method"), paper.get("network_def#method")]))
         self._survey: Survey | None = None
         self.open({})
+        paper = read_config(bundle, "paper.json") if (bundle / "configs" / "paper.json").is_file() else {}
+        self.own_methods = list(filter(None, [self.plain("method"), paper.get("network_def#method")]))
 
     @property
     def survey(self) -> Survey:
@@ -89,26 +90,9 @@ class Recipe:
         return options
 
     def plain(self, name: str) -> Any:
-        """The entry with its references followed and nothing built; None if there is none.
-
-        An expression that reads only plain settings is replaced by its value.
-        """
-
-        def follow(node: Any) -> Any:
-            if isinstance(node, dict):
-                return {key: follow(value) for key, value in node.items()}
-            if isinstance(node, list):
-                return [follow(value) for value in node]
-            if isinstance(node, str) and node.startswith("$"):
-                read = {name: self.plain(name) for name in referenced_ids(node)}
-                if read and all(name in self.config and not isinstance(value, dict) for name, value in read.items()):
-                    return ConfigParser(read | {"value": node}).get_parsed_content("value")
-            return self.plain(node[1:]) if isinstance(node, str) and node.startswith("@") else node
-
-        node: Any = self.config
-        for key in name.replace("::", "#").split("#"):
-            node = node[int(key)] if isinstance(node, list) else node.get(key) if isinstance(node, dict) else None
-        return follow(node)
+        """The entry with its references followed and nothing built; None if there is none."""
+        parser = ConfigParser(copy.deepcopy(self.config))
+        return literal(parser, name, build=False) if name in parser else None
 
     def _find_overlay(self, name: str) -> Path:
         configs = self.bundle / "configs"

@@ -1,14 +1,13 @@
 """The configs of a trained bundle: what was really used, and nothing that tells of the training data."""
 
 import copy
-import json
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
 
-from common.errors import DgsegError
 from common.store.configs import read_config, referenced_ids
+from common.store.resolver import literal
 
 # The model itself. Every config of a bundle holds the same, with no reference to a setting of one run.
 MODEL_IDS = ("task", "patch_size", "network_def", "preprocessing", "inferer", "postprocessing")
@@ -35,8 +34,8 @@ _ENTRY_POINTS = ("imports", "initialize", "finalize", "run", "train", "validate"
 
 def stored_configs(parser: ConfigParser, source: Path) -> dict[str, dict[str, Any]]:
     """``train.json``, ``evaluate.json`` and ``inference.json``, from the config that is training."""
-    model = {name: literal(parser, name) for name in MODEL_IDS if name != "network_def"}
-    model["network_def"] = literal(parser, "network")
+    model = {name: literal(parser, name, keep=MODEL_IDS) for name in MODEL_IDS if name != "network_def"}
+    model["network_def"] = literal(parser, "network", keep=MODEL_IDS)
     del model["network_def"]["encoder_weights"]
 
     configs = {
@@ -60,23 +59,3 @@ def _in_use(config: dict[str, Any]) -> dict[str, Any]:
     while new := {name.split("#")[0] for name in referenced_ids([config.get(key) for key in kept])} - kept:
         kept |= new
     return {key: value for key, value in config.items() if key in kept and key != "_meta_"}
-
-
-def literal(parser: ConfigParser, name: str) -> Any:
-    """The config at ``name``, with each setting and expression in it replaced by its value."""
-    node = parser[name]
-    if isinstance(node, dict):
-        return {key: literal(parser, f"{name}#{key}") for key in node}
-    if isinstance(node, list):
-        return [literal(parser, f"{name}#{index}") for index in range(len(node))]
-    if isinstance(node, str) and node.startswith("@"):
-        return node if node[1:] in MODEL_IDS else literal(parser, node[1:])
-    if isinstance(node, str) and node.startswith("$") and "@" in node:
-        try:
-            return json.loads(json.dumps(parser.get_parsed_content(name)))
-        except TypeError:
-            raise DgsegError(
-                f"{name} is an expression whose value cannot be stored in the trained bundle. Write it as a "
-                "_target_ component, or without references."
-            ) from None
-    return node

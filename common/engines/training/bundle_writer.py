@@ -19,7 +19,8 @@ from common.io import atomic_path
 from common.io.files import new_folder
 from common.methods import Method
 from common.store.configs import FORMAT, read_config
-from common.store.stored_configs import literal, stored_configs
+from common.store.resolver import literal
+from common.store.stored_configs import stored_configs
 from common.store.unpacking import sha256
 from common.store.weights import load_weights, save_tensors
 
