@@ -46,10 +46,10 @@ def _median(values: list[Any], digits: int) -> str:
 
 
 def format_sites(survey: Survey) -> str:
+    import pandas as pd
+
     rows = site_rows(survey)
-    table = [list(rows[0]), *([str(value) for value in row.values()] for row in rows)] if rows else []
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+    return pd.DataFrame(rows).to_string(index=False) if rows else ""
 
 
 def write_overview(survey: Survey, folder: Path) -> None:

@@ -58,34 +58,22 @@ def format_summary(summary: Sequence[Mapping[str, Any]]) -> str:
     """An aligned table, with a note under it for every row whose cases include an empty mask."""
     if not summary:
         return "No cases were scored."
-    overlaps = [key for key in _OVERLAPS if key in summary[0]]
-    table = [["site", "structure", "cases", *overlaps, *_DISTANCES, "unit"]]
-    notes = []
+    import pandas as pd
+
+    rows, notes = [], []
     for row in summary:
-        has_empty = row["empty_predictions"] or row["empty_labels"]
-        table.append(
-            [
-                str(row["site"]),
-                row["structure"],
-                str(row["cases"]),
-                *(_cell(row[key], 3) for key in overlaps),
-                *(_cell(row[key], 2) + ("*" if has_empty else "") for key in _DISTANCES),
-                row["unit"],
-            ]
-        )
-        if has_empty:
+        star = "*" if row["empty_predictions"] or row["empty_labels"] else ""
+        names = {key: row[key] for key in ("site", "structure", "cases")}
+        overlaps = {key: _cell(row[key], 3) for key in _OVERLAPS if key in row}
+        distances = {key: _cell(row[key], 2) + star for key in _DISTANCES}
+        rows.append(names | overlaps | distances | {"unit": row["unit"]})
+        if star:
             notes.append(
                 f"* {row['site']} {row['structure']}: distances leave out {row['undefined_distances']} of "
                 f"{row['cases']} cases (empty predictions {row['empty_predictions']}, of which missed "
                 f"{row['missed']}; empty labels {row['empty_labels']})"
             )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligns = ["<", "<"] + [">"] * (len(widths) - 2)
-    lines = [
-        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths, strict=True))
-        for line in table
-    ]
-    return "\n".join(lines + notes)
+    return "\n".join([pd.DataFrame(rows).to_string(index=False), *notes])
 
 
 def _cell(value: float, decimals: int) -> str:

@@ -60,9 +60,9 @@ def test_giving_up_on_a_hard_case_raises_no_overlap_and_is_flagged():
 
 def test_table():
     assert format_summary(summarise(ROWS)).splitlines() == [
-        "site       structure  cases   dice    iou  precision  recall  accuracy    asd   hd95  unit",
-        "north      polyp          4  0.417  0.375      0.375   0.500     0.677  0.33*  0.90*    px",
-        "far_south  polyp          1  1.000  1.000      1.000   1.000     1.000   0.00   0.00    px",
+        "     site structure  cases  dice   iou precision recall accuracy   asd  hd95 unit",
+        "    north     polyp      4 0.417 0.375     0.375  0.500    0.677 0.33* 0.90*   px",
+        "far_south     polyp      1 1.000 1.000     1.000  1.000    1.000  0.00  0.00   px",
         "* north polyp: distances leave out 3 of 4 cases (empty predictions 2, of which missed 1; empty labels 2)",
     ]
 
