@@ -16,6 +16,7 @@ from beside_nnunet import paper, prostate
 from timing import DATA, DATA_SETS
 
 from common.engines import Hardware
+from common.entry_points import keep_freed_memory
 
 PARTS = {part.__name__: part for part in (paper, prostate, start, overheads, frames, ct, surfaces)}
 
@@ -26,6 +27,7 @@ def main(names: list[str]) -> None:
     if not PARTS.keys() >= set(names):
         sys.exit(f"The parts are {', '.join(PARTS)}.")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    keep_freed_memory()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {Hardware()}\n")
     print("| Work | dgseg | Peer | Peer's | Ratio |\n|---|---|---|---|---|")
     for name in names or PARTS:

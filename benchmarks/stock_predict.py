@@ -10,6 +10,7 @@ import torch
 from monai import transforms
 
 from common import load_bundle
+from common.entry_points import keep_freed_memory
 
 
 def preprocessing(kind: str, resampling: object) -> transforms.Compose:
@@ -27,6 +28,7 @@ def preprocessing(kind: str, resampling: object) -> transforms.Compose:
 
 
 def main(bundle: str, folder: str, out: str) -> None:
+    keep_freed_memory()
     model = load_bundle(bundle, precision="float32")
     before = preprocessing(model.task.kind, model.preprocessing.transforms[1])
     suffix = ".png" if model.task.kind == "picture" else ".nii.gz"

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from common.data.layouts import prepare
+from common.entry_points import keep_freed_memory
 
 # No test may depend on a model hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
+keep_freed_memory()
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,13 @@
 """The ``dgseg`` command. Each subcommand imports what it needs only once its arguments are understood."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import common
 from common.cli import benchmark, export
+from common.entry_points import set_up_command
 from common.errors import DgsegError, unwrapped
 from common.store.catalogue import built_in_bundles, find_bundle
 
@@ -97,9 +97,7 @@ def _bundles(arguments: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("common").setLevel(logging.INFO)
-    logging.getLogger("ignite").setLevel(logging.CRITICAL)  # It would repeat each error, twice.
+    set_up_command()
     try:
         with unwrapped():
             return arguments.command(arguments)

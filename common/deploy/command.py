@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from common.entry_points import keep_freed_memory
 from common.errors import DgsegError
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     _log_only_our_own_messages()
+    keep_freed_memory()
     try:
         load_cuda_runtime()
         from common.deploy.application import SegmentationApp

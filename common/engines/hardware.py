@@ -1,7 +1,5 @@
 """The device, precision and memory layout that this machine runs fastest."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,15 +9,6 @@ from torch import Tensor, nn
 from common.errors import DgsegError
 
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, and faulting it in again can take half of a step."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def _fast_dtype(device: torch.device) -> torch.dtype:
@@ -48,8 +37,6 @@ class Hardware:
         if precision not in ("auto", "float32"):
             raise DgsegError(f"precision is {precision!r}. Use 'auto' or 'float32'.")
         self.dtype = _fast_dtype(self.device) if precision == "auto" else torch.float32
-        if self.device.type == "cpu":
-            _keep_freed_memory()
 
     def __str__(self) -> str:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"

@@ -3,15 +3,14 @@
 import difflib
 import inspect
 import pydoc
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow
 
-from common.errors import DgsegError, user_error
+from common.entry_points import set_up_bundle_runner
+from common.errors import DgsegError
 from common.store.configs import check_format, read_config, referenced_ids
 
 # Plain dictionaries of settings, in which MONAI would accept any new key.
@@ -56,14 +55,8 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> None:
         config: the name of the bundle's own config file.
         run_id: the id that does that file's work.
     """
-    if getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__":
-        sys.excepthook = _show_user_errors_plainly
-    try:
-        check_format(bundle_root)
-    except DgsegError:
-        # A script that calls monai.bundle.load would otherwise end on MONAI's "Failed to instantiate".
-        sys.excepthook = _show_user_errors_plainly
-        raise
+    set_up_bundle_runner()
+    check_format(bundle_root)
     invocation = current_invocation()
     original, actual = read_config(bundle_root, config), invocation.parser.get()
     asked = invocation.workflow.run_id if invocation.workflow else run_id
@@ -111,12 +104,3 @@ def _is_program(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_is_program, value))
     return isinstance(value, str) and value.startswith("$")
-
-
-def _show_user_errors_plainly(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    if cause := user_error(error):
-        print(f"dgseg: {cause}", file=sys.stderr)
-    elif kind is KeyboardInterrupt:
-        print("dgseg: Interrupted. The same training command resumes from its last checkpoint.", file=sys.stderr)
-    else:
-        sys.__excepthook__(kind, error, trace)

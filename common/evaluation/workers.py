@@ -1,7 +1,6 @@
 """Making a benchmark's runs: one process a device, which imports torch once and takes run after run."""
 
 import gc
-import logging
 import multiprocessing
 import os
 import signal
@@ -15,6 +14,7 @@ from multiprocessing.connection import Connection, wait
 from ignite.engine import Events
 from tqdm import tqdm
 
+from common.entry_points import set_up_command
 from common.errors import DgsegError, unwrapped
 from common.evaluation.analysis import write_analysis
 from common.evaluation.plan import Run
@@ -104,9 +104,7 @@ def _serve(pipe: Connection, recipe: Recipe, device: str) -> None:
     """Ends with the benchmark's own process, as the pipe then breaks."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a terminated process would leak.
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("common").setLevel(logging.INFO)
-    logging.getLogger("ignite").setLevel(logging.CRITICAL)
+    set_up_command()
     while True:
         run = pipe.recv()
         try:

@@ -132,7 +132,7 @@ def test_a_full_disk_leaves_nothing(kind, writer, bundle, tmp_path, capsys):
         ({"dgseg": {"format": "2"}}, "does not state its versions"),
     ],
 )
-def test_a_bundle_that_is_too_new_is_refused_by_every_interface(stated, message, bundle, tmp_path, capsys, monkeypatch):
+def test_a_bundle_that_is_too_new_is_refused_by_every_interface(stated, message, bundle, tmp_path, capsys):
     edit(bundle, "metadata", **stated)
     path, out = shutil.make_archive(tmp_path / "new", "zip", bundle), tmp_path / "out"
     for command in (["predict", bundle, IMAGE], ["predict", path, IMAGE], ["check", path, out], ["export", path]):
@@ -140,13 +140,9 @@ def test_a_bundle_that_is_too_new_is_refused_by_every_interface(stated, message,
         assert message in capsys.readouterr().err
     with pytest.raises(DgsegError, match=rf"new\.zip .*{message}"):
         common.load_bundle(path)
-    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
     with pytest.raises(RuntimeError) as raised:
         monai.bundle.load("bundle", bundle_dir=tmp_path)
-    capsys.readouterr()
-    sys.excepthook(raised.type, raised.value, raised.tb)
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
+    assert message in str(raised.value.__cause__)
     for name in ("train", "evaluate", "inference"):
         with pytest.raises(DgsegError, match=message):
             run("run", config(bundle, name), dataset_dir=IMAGE, output_dir=out)
