@@ -1,27 +1,24 @@
 """Finding a data set's sites, cases and patients on disk."""
 
+import logging
 from collections import defaultdict
 from pathlib import Path
-from typing import TypedDict
 
 from common import io
+from common.data import nnunet
+from common.data.patients import Case, assign_patients
 from common.errors import DgsegError
-from common.io.files import IMAGE_SUFFIXES, claims_dicom, entries, has_suffix
+from common.io.channels import channel_files, first_channel
+from common.io.files import entries, is_folder
+from common.io.find import may_be_image
 
-OFFICIAL_SPLITS = ("", "train", "val", "test")
+logger = logging.getLogger(__name__)
+
 _OUR_TABLES = ("split.csv", "summary.csv", "results.csv", "problems.csv")
-_LAYOUT = "Expected SITE/images/CASE.ext and SITE/labels/CASE.ext, or images/ and labels/ for one site."
-
-
-class Case(TypedDict):
-    """One entry of a MONAI data list. ``split`` is the official split, or empty."""
-
-    image: str
-    label: str
-    site: str
-    case: str
-    patient: str
-    split: str
+_LAYOUT = (
+    "Expected SITE/images/CASE.ext and SITE/labels/CASE.ext, images/ and labels/ for one site, "
+    "or nnU-Net's imagesTr/ and labelsTr/."
+)
 
 
 def refuse(problems: list[str], folder: Path, shown: int = 20) -> None:
@@ -39,28 +36,19 @@ def find_cases(dataset_dir: Path) -> tuple[list[Case], list[str]]:
         raise DgsegError(f"The data folder {dataset_dir} does not exist.")
     cases: list[Case] = []
     problems: list[str] = []
-    for site, folder in _site_folders(dataset_dir, problems).items():
-        images, labels = (_by_name(folder / part, problems) for part in ("images", "labels"))
-        for files, others, wanted in ((images, labels, "label"), (labels, images, "image")):
-            problems += [
-                f"{path} has no {wanted} of the same name in {folder / f'{wanted}s'}. Add it or remove this."
-                for name, path in files.items()
-                if name not in others
-            ]
-        if not images and not labels:
+    sites = _site_folders(dataset_dir, problems)
+    for site, folder in sites.items():
+        count = len(problems)
+        found = (
+            _nnunet_cases(site, folder, problems) if nnunet.is_nnunet(folder) else _paired(site, folder, "", problems)
+        )
+        if not found and len(problems) == count:
             problems.append(f"{folder} holds no cases. {_LAYOUT}")
-        cases += [
-            Case(image=str(path), label=str(labels[name]), site=site, case=name, patient=f"{site}/{name}", split="")
-            for name, path in images.items()
-            if name in labels
-        ]
+        cases += found
     if not cases and not problems:
         raise DgsegError(f"The data folder {dataset_dir} holds no cases. {_LAYOUT}")
-    try:
-        _assign_patients(cases, *_patient_table(dataset_dir), problems)
-    except DgsegError as error:
-        problems.append(str(error))
-    return cases, problems
+    assign_patients(cases, dataset_dir, sites, problems)
+    return sorted(cases, key=lambda case: (case["site"], case["case"])), problems
 
 
 def site_names(cases: list[Case]) -> list[str]:
@@ -74,7 +62,13 @@ def test_cases(cases: list[Case], site: str) -> list[Case]:
 
 def _site_folders(dataset_dir: Path, problems: list[str]) -> dict[str, Path]:
     folders = [path for path in entries(dataset_dir) if path.is_dir()]
-    sites = {path.name: path for path in folders if {"images", "labels"} & {entry.name for entry in entries(path)}}
+    sites = {
+        path.name: path
+        for path in folders
+        if {"images", "labels"} & {entry.name for entry in entries(path)} or nnunet.is_nnunet(path)
+    }
+    if nnunet.is_nnunet(dataset_dir):
+        return {dataset_dir.resolve().name: dataset_dir}
     if (dataset_dir / "images").is_dir():
         if sites:
             problems.append(f"{dataset_dir} has both its own images/ and the sites {', '.join(sites)}. {_LAYOUT}")
@@ -92,61 +86,67 @@ def _holds_images(folder: Path) -> bool:
     """Whether there are images at any depth, apart from those that we wrote."""
     inside = entries(folder)
     return not any(entry.name in _OUR_TABLES for entry in inside) and any(
-        _holds_images(entry) if entry.is_dir() else has_suffix(entry, IMAGE_SUFFIXES) or claims_dicom(entry)
-        for entry in inside
+        _holds_images(entry) if entry.is_dir() else may_be_image(entry) for entry in inside
     )
 
 
+def _case(site: str, name: str, image: Path, label: Path, split: str) -> Case:
+    return Case(image=str(image), label=str(label), site=site, case=name, patient=f"{site}/{name}", split=split)
+
+
+def _paired(site: str, folder: Path, ending: str, problems: list[str]) -> list[Case]:
+    """The cases of ``images`` and ``labels``, or of those names with nnU-Net's ``ending``."""
+    images, labels = (_by_name(folder / f"{part}{ending}", problems) for part in ("images", "labels"))
+    for files, others, wanted in ((images, labels, "label"), (labels, images, "image")):
+        problems += [
+            f"{path} has no {wanted} of the same name in {folder / f'{wanted}s{ending}'}. Add it or remove this."
+            for name, path in files.items()
+            if name not in others
+        ]
+    split = "test" if ending == "Ts" else ""
+    return [_case(site, name, path, labels[name], split) for name, path in images.items() if name in labels]
+
+
+def _nnunet_cases(site: str, folder: Path, problems: list[str]) -> list[Case]:
+    cases = [_listed_case(site, folder, listed, problems) for listed in nnunet.listed_cases(folder)]
+    taken = {Path(case["image"]) for case in cases}
+    if not any(case["split"] == "" for case in cases):
+        cases += [case for case in _paired(site, folder, "Tr", problems) if Path(case["image"]) not in taken]
+    elif left_out := [case for case in _paired(site, folder, "Tr", []) if Path(case["image"]) not in taken]:
+        logger.warning(
+            f"{folder / nnunet.DESCRIPTION} does not list {len(left_out)} of the labelled images in imagesTr, such "
+            f"as {left_out[0]['case']}. They are not used."
+        )
+    if is_folder(folder / "labelsTs") and io.list_cases(folder / "labelsTs"):
+        cases += [case for case in _paired(site, folder, "Ts", problems) if Path(case["image"]) not in taken]
+    named: dict[str, Case] = {}
+    for case in cases:
+        if (first := named.setdefault(case["case"], case)) is not case:
+            problems.append(f"{first['image']} and {case['image']} are the same case, {case['case']!r}. Keep one.")
+    return list(named.values())
+
+
+def _listed_case(site: str, folder: Path, listed: nnunet.Listed, problems: list[str]) -> Case:
+    first, *others = listed.images or [folder]
+    if others and listed.images != list(channel_files(first, None).values()):
+        problems.append(
+            f"{folder / nnunet.DESCRIPTION} lists {first} with other channels, which must lie beside it in order. "
+            "Name them CASE_0000, CASE_0001 and so on, or link them under those names."
+        )
+    return _case(site, listed.name or io.input_name(first, None), first, listed.label, listed.split)
+
+
 def _by_name(folder: Path, problems: list[str]) -> dict[str, Path]:
+    """One path a case. An image's channels, CASE_0000 and CASE_0001, go by the first."""
     found = defaultdict(list)
     for path in io.list_cases(folder) if folder.is_dir() else []:
-        found[io.case_name(path)].append(path)
+        if folder.name.startswith("labels"):
+            found[io.case_name(path)].append(path)
+        elif first_channel(path, None) == path:
+            found[io.input_name(path, None)].append(path)
     problems += [
         f"{' and '.join(map(str, paths))} are the same case, {name!r}. Keep one."
         for name, paths in found.items()
         if len(paths) > 1
     ]
     return {name: paths[0] for name, paths in sorted(found.items())}
-
-
-def _as_spreadsheet_saves(name: str) -> str:
-    return str(int(name)) if name.isdecimal() else name
-
-
-def _patient_table(dataset_dir: Path) -> tuple[Path, list[dict[str, str]]]:
-    """The table's path and rows. One site's folder, given alone, keeps its rows of its data set's table."""
-    table, folder = dataset_dir / "patients.csv", dataset_dir.resolve()
-    is_one_site = (dataset_dir / "images").is_dir()
-    if is_one_site and not table.is_file():
-        table = folder.with_name("patients.csv")
-    rows = io.read_table(table, ("site", "case", "patient")) if table.is_file() else []
-    if is_one_site and table.parent != dataset_dir:
-        return table, [row for row in rows if row["site"] in (folder.name, _as_spreadsheet_saves(folder.name))]
-    if is_one_site and len({row["site"] for row in rows}) == 1:
-        return table, [row | {"site": folder.name} for row in rows]
-    return table, rows
-
-
-def _assign_patients(cases: list[Case], table: Path, rows: list[dict[str, str]], problems: list[str]) -> None:
-    by_key = {(case["site"], case["case"]): case for case in cases}
-    # A spreadsheet saves the name 001 as 1.
-    by_number = defaultdict(list)
-    for site, name in by_key:
-        by_number[_as_spreadsheet_saves(site), _as_spreadsheet_saves(name)].append((site, name))
-    listed: dict[tuple[str, str], tuple[str, str]] = {}
-    for row in rows:
-        key = row["site"], row["case"]
-        if key not in by_key:
-            candidates = by_number.get(key, [])
-            key = candidates[0] if len(candidates) == 1 else (row["site"], io.case_name(row["case"]))
-        entry = row["patient"], row.get("split", "").lower().replace("validation", "val")
-        where = f"{table} lists case {row['case']!r} of site {row['site']!r}"
-        if key not in by_key:
-            problems.append(f"{where}, which names no single case of the data set. Correct or remove the row.")
-        elif entry[1] not in OFFICIAL_SPLITS:
-            problems.append(f"{where} with the split {row['split']!r}. Use train, val, test or nothing.")
-        elif listed.setdefault(key, entry) != entry:
-            problems.append(f"{where} twice, with different entries. Keep one.")
-    for key, (patient, split) in listed.items():
-        by_key[key]["patient"] = patient or by_key[key]["patient"]
-        by_key[key]["split"] = split

@@ -1,7 +1,8 @@
 """Files to pixels with geometry, and back. No torch here; DICOM and ITK load when such a file is met."""
 
+from common.io.channels import input_name
 from common.io.files import atomic_path, case_name, is_clutter
-from common.io.find import find_inputs, list_cases
+from common.io.find import find_inputs, input_files, kind_of_file, list_cases
 from common.io.grid import pad_to_cover, regrid, same_grid
 from common.io.labels import read_label
 from common.io.notes import Doubt
@@ -20,7 +21,10 @@ __all__ = [
     "atomic_path",
     "case_name",
     "find_inputs",
+    "input_files",
+    "input_name",
     "is_clutter",
+    "kind_of_file",
     "list_cases",
     "mask_suffix",
     "pad_to_cover",

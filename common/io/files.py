@@ -1,4 +1,4 @@
-"""What a file is, what its case is called, and how to read and write it safely."""
+"""What a file's case is called, what a folder holds, and how to read and write it safely."""
 
 from __future__ import annotations
 
@@ -16,9 +16,13 @@ PathLike = str | os.PathLike[str]
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii", ".hdr")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+PICTURE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".webp", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".jpf", ".jpx"),
+    *(".heic", ".heif", ".jxl", ".tga", ".pcx", ".psd"),  # These are not read, and must fail where the user sees it.
+)
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv")
+VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv", ".webm", ".m4v")
 IMAGE_SUFFIXES = VOLUME_SUFFIXES + PICTURE_SUFFIXES + DICOM_SUFFIXES + VIDEO_SUFFIXES
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "system volume information"}
 
@@ -27,10 +31,33 @@ def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
     return path.name.lower().endswith(suffixes)
 
 
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 - Path.is_dir() raises inside a folder that may not be entered
+
+
+def is_out_of_reach(entry: Path) -> bool:
+    """Whether what a lenient ``walk`` gave is a dead link, or a folder that cannot be opened."""
+    return is_folder(entry) or not os.path.exists(entry)  # noqa: PTH110 - as above
+
+
+def real_path(path: PathLike) -> Path:
+    """As ``Path.resolve``, which raises on a link that leads to itself."""
+    return Path(os.path.realpath(path))
+
+
+def existing(path: PathLike) -> Path:
+    with reading(path, "a file"):
+        if Path(path).exists():
+            return Path(path)
+        if Path(path).is_symlink():
+            raise DgsegError(f"{path} is a link to something that does not exist. Mend or remove the link.")
+    raise DgsegError(f"{path} does not exist. Check the path.")
+
+
 def case_name(path: PathLike) -> str:
     """The name without its image extension. Other dots stay, since UIDs are full of them."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - resolve() would take a link's target's name
-    if not path.is_dir():
+    if not is_folder(path):
         for suffix in IMAGE_SUFFIXES:
             if has_suffix(path, (suffix,)):
                 return path.name[: -len(suffix)]
@@ -45,7 +72,7 @@ def is_clutter(path: PathLike) -> bool:
 
 def is_dicom(path: Path) -> bool:
     """Whether a file is DICOM, by its content: PACS exports often have no extension."""
-    if has_suffix(path, VOLUME_SUFFIXES):
+    if has_suffix(path, VOLUME_SUFFIXES) or path.is_fifo():
         return False
     with reading(path, "a file"), path.open("rb") as file:
         start = file.read(132)
@@ -58,7 +85,7 @@ def claims_dicom(path: Path) -> bool:
     """Whether a file is DICOM or may be a damaged slice, which must not be passed over."""
     try:
         return has_suffix(path, DICOM_SUFFIXES) or is_dicom(path)
-    except DgsegError:
+    except (DgsegError, OSError):
         return not has_suffix(path, IMAGE_SUFFIXES)
 
 
@@ -67,14 +94,24 @@ def entries(folder: Path) -> list[Path]:
         return sorted(entry for entry in folder.iterdir() if not is_clutter(entry))
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file under a folder, sorted, through links but not round their loops."""
-    if folder.resolve() not in above:
-        for entry in entries(folder):
-            if entry.is_dir():
-                yield from walk(entry, (*above, folder.resolve()))
-            else:
-                yield entry
+def walk(folder: Path, *, lenient: bool = False, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file under a folder, sorted, through links but not round their loops.
+
+    Args:
+        lenient: give a subfolder that cannot be opened in place of its files, and do not raise.
+    """
+    if folder.resolve() in above:
+        return
+    for entry in entries(folder):
+        if not is_folder(entry):
+            yield entry
+            continue
+        try:
+            yield from walk(entry, lenient=lenient, above=(*above, folder.resolve()))
+        except DgsegError:
+            if not lenient:
+                raise
+            yield entry
 
 
 @contextmanager

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from common.io.files import (
-    IMAGE_SUFFIXES,
-    PICTURE_SUFFIXES,
-    PathLike,
-    claims_dicom,
-    entries,
-    has_suffix,
-    walk,
-)
-from common.io.read import check_kind, existing
+from common.io.channels import channel_files, first_channel
+from common.io.files import PathLike, case_name, entries, existing, has_suffix, is_folder, is_out_of_reach, walk
+from common.io.formats import VOLUME_FORMATS, file_format
+from common.io.read import check_kind
+from common.io.volumes import header_fields
 
 if TYPE_CHECKING:
     from common.io.dicom.headers import Identity
+
+_DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
+
+
+class Found(NamedTuple):
+    """A folder's inputs, and its files that are not images."""
+
+    inputs: list[Path]
+    not_images: list[Path]
 
 
 def list_cases(folder: PathLike) -> list[Path]:
@@ -26,35 +31,79 @@ def list_cases(folder: PathLike) -> list[Path]:
     return [
         entry
         for entry in entries(existing(folder))
-        if (any(map(_is_image, walk(entry))) if entry.is_dir() else _is_image(entry))
+        if (any(map(may_be_image, walk(entry, lenient=True))) if is_folder(entry) else may_be_image(entry))
     ]
 
 
-def find_inputs(path: PathLike, kind: str) -> list[Path]:
-    """What ``read_scan`` should be given, one at a time, to read everything at or under ``path``.
+def may_be_image(entry: Path) -> bool:
+    return is_out_of_reach(entry) or file_format(entry) is not None
 
-    Files that are damaged or of the wrong kind are included, so that they fail where the user sees it.
+
+def find_inputs(path: PathLike, kind: str, channels: Sequence[str] | None = ("image",)) -> list[Path]:
+    """What ``read_scan`` should be given, one at a time, to read everything at or under ``path``."""
+    return search(path, kind, channels).inputs
+
+
+def search(path: PathLike, kind: str, channels: Sequence[str] | None = ("image",)) -> Found:
+    """The inputs at or under ``path``, and the files that were passed over.
+
+    What is damaged, out of reach or of the wrong kind is an input, so that it fails where the user sees it.
     """
     check_kind(kind)
     path = existing(path)
     if not path.is_dir():
-        return [path]
-    files = [file for file in walk(path) if _is_image(file)]
-    dicom = {file for file in files if claims_dicom(file)}
-    inputs = [file for file in files if file not in dicom]
+        return Found([first_channel(path, channels)], [])
+    files: dict[str | None, list[Path]] = defaultdict(list)
+    for entry in walk(path, lenient=True):
+        files["out of reach" if is_out_of_reach(entry) else file_format(entry)].append(entry)
+    dicom, others = files.pop("dicom", []), files.pop(None, [])
     if dicom:
         from common.io.dicom.headers import identify
 
         # Reports, plans and earlier segmentations lie among the images and are not inputs.
         found = {file: identity for file in sorted(dicom) if (identity := identify(file))}
-        if kind == "picture":
-            return sorted([*inputs, *found])
-        studies = _studies(path, found)
+        others += [file for file in dicom if file not in found]
+        dicom = list(found) if kind == "picture" else _studies(path, found)
         # Pictures inside a study's folder are its viewer's thumbnails.
-        inputs = studies + [
-            file for file in inputs if not has_suffix(file, PICTURE_SUFFIXES) or set(studies).isdisjoint(file.parents)
-        ]
-    return sorted(inputs)
+        studies = set(dicom)
+        files["picture"] = [file for file in files["picture"] if studies.isdisjoint(file.parents)]
+    voxels = {data for name in VOLUME_FORMATS for file in files[name] for data in _detached_voxels(file)}
+    inputs = {first_channel(file, channels) for group in files.values() for file in group if file not in voxels}
+    return Found(sorted(inputs.union(dicom)), [file for file in others if file not in voxels])
+
+
+def input_files(path: PathLike, channels: Sequence[str] | None = ("image",)) -> list[Path]:
+    """Every file whose bytes make up an input: its channels, their detached voxels, or its folder's DICOM."""
+    path = Path(path)
+    if is_folder(path):
+        return [file for file in walk(path, lenient=True) if not is_folder(file) and file_format(file) == "dicom"]
+    files = list(channel_files(path, channels).values()) or [path]
+    return [part for file in files for part in (file, *_detached_voxels(file))]
+
+
+def kind_of_file(path: PathLike) -> str:
+    """What an input is: "picture", "mr" or "ct" where DICOM says so, and otherwise "volume"."""
+    file = next(iter(input_files(existing(path), None)), Path(path))
+    if file_format(file) != "dicom":
+        return "volume" if file_format(file) in VOLUME_FORMATS else "picture"
+
+    from common.io.dicom.headers import read_frames
+
+    first = next((frame for file in input_files(path) for frame in read_frames(file)), None)
+    if first is None or first.is_photograph:
+        return "picture"
+    return {"MR": "mr", "CT": "ct"}.get(first.get("Modality"), "volume")
+
+
+def _detached_voxels(file: Path) -> list[Path]:
+    if not has_suffix(file, _DETACHED_HEADERS):
+        return []
+    try:
+        fields = {} if has_suffix(file, (".hdr",)) else header_fields(file)
+        name = fields.get("datafile") or fields.get("elementdatafile") or f"{case_name(file)}.img"
+        return [data for data in (file.parent / name, file.parent / f"{name}.gz") if data.is_file()]
+    except OSError:
+        return []
 
 
 def _studies(folder: Path, found: dict[Path, Identity]) -> list[Path]:
@@ -63,9 +112,8 @@ def _studies(folder: Path, found: dict[Path, Identity]) -> list[Path]:
     for file, identity in found.items():
         children[folder / file.relative_to(folder).parts[0]][file] = identity
     studies = [{identity.study for identity in files.values()} - {None} for files in children.values()]
-    instances = [{identity.instance for identity in files.values()} - {None} for files in children.values()]
-    copies = len(set().union(*instances)) < sum(map(len, instances))
-    if len(children) > 1 and all(studies) and len(set().union(*studies)) == 1 and not copies:
+    is_one_study = len(children) > 1 and all(studies) and len(set().union(*studies)) == 1
+    if is_one_study and not _are_copies(list(children.values())):
         return [folder]
     loose = [child for child in children if child in found]
     inputs = [study for child in children if child not in found for study in _studies(child, children[child])]
@@ -75,5 +123,10 @@ def _studies(folder: Path, found: dict[Path, Identity]) -> list[Path]:
     return inputs + loose
 
 
-def _is_image(file: Path) -> bool:
-    return has_suffix(file, IMAGE_SUFFIXES) or (file.name.upper() != "DICOMDIR" and claims_dicom(file))
+def _are_copies(children: list[dict[Path, Identity]]) -> bool:
+    """Whether a folder's entries are copies of one study, and not its parts with some images sent twice."""
+    instances = [{identity.instance for identity in files.values()} - {None} for files in children]
+    counts = Counter(instance for child in instances for instance in child)
+    shared = [sum(counts[instance] > 1 for instance in child) for child in instances]
+    largest = max(map(len, instances))
+    return all(shared) and sum(count > largest / 2 for count in shared) > 1

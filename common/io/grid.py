@@ -24,14 +24,30 @@ def describe(shape: Sequence[int]) -> str:
 
 
 def volume_shape(shape: Sequence[int], name: object) -> tuple[int, ...]:
-    """The three axes of a stored shape, refusing what is not one volume or is too large to load."""
-    if math.prod(shape[3:]) != 1:
-        raise DgsegError(f"{name} is {describe(shape)}: several volumes or channels. Save one volume a file.")
+    """The three spatial axes of a stored shape, refusing what is not a volume or is too large to load."""
+    if sum(size != 1 for size in shape[3:]) > 1 or 0 in shape[3:]:
+        raise DgsegError(f"{name} is {describe(shape)}: several volumes of several channels. Save one volume a file.")
     if len(shape) < 3 or min(shape[:3]) < 2:
         raise DgsegError(f"{name} is {describe(shape)}: a single slice. Give the whole volume.")
     if math.prod(map(int, shape)) > MAX_VOXELS:
         raise DgsegError(f"{name} is {describe(shape)}, over the limit of {MAX_VOXELS:,} voxels. Crop it.")
     return tuple(map(int, shape[:3]))
+
+
+def channel_count(shape: Sequence[int], wanted: Sequence[str] | None, name: object) -> int:
+    """The length of a stored shape's fourth axis, which must suit the ``wanted`` channels, if any are."""
+    count = math.prod(map(int, shape[3:]))
+    if wanted is None or count == len(wanted):
+        return count
+    if len(wanted) == 1:
+        raise DgsegError(
+            f"{name} is {describe(shape)}: several volumes or channels, where one is expected. "
+            "Save the right one as a file of its own."
+        )
+    raise DgsegError(
+        f"{name} has {count} channel{'s' if count > 1 else ''}, but this bundle takes {len(wanted)} "
+        f"({', '.join(wanted)}). Give them in that order, along a fourth axis or as CASE_0000, CASE_0001 and so on."
+    )
 
 
 def check_affine(affine: np.ndarray, shape: Sequence[int], name: object) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image
 
 from common.errors import DgsegError
-from common.io.files import VOLUME_SUFFIXES, PathLike, has_suffix, is_dicom
+from common.io.files import PathLike, existing, is_dicom
+from common.io.formats import VOLUME_FORMATS, file_format
 from common.io.grid import describe, regrid, same_grid
 from common.io.pictures import PictureHeader, open_picture, turn_upright
-from common.io.read import existing
+from common.io.plausibility import lost_header
 from common.io.scan import Mask, Scan
 from common.io.volumes import NiftiHeader, read_volume
 
@@ -26,7 +27,7 @@ def read_label(path: PathLike, image: Scan, values: Mapping[int, int]) -> Mask:
     path = existing(path)
     if path.is_dir() or is_dicom(path):
         raise DgsegError(f"{path} is DICOM or a folder. Save the label as NIfTI, or as PNG for a picture.")
-    if has_suffix(path, VOLUME_SUFFIXES) != (image.affine is not None):
+    if (file_format(path) in VOLUME_FORMATS) != (image.affine is not None):
         wanted = "a picture, such as PNG" if image.affine is None else "NIfTI, NRRD or MetaImage"
         raise DgsegError(f"{path} cannot be the label of {image.name}. Save it as {wanted}.")
     if image.affine is None:
@@ -70,7 +71,7 @@ def _placed(classes: np.ndarray, label: Scan, image: Scan) -> Mask:
     if qform is not None and same_grid(label.shape, label.affine, image.shape, qform):
         return Mask(classes, image.affine)
     for lost, other in ((label, image), (image, label)):
-        if _lost_header(lost, other):
+        if lost_header(lost, other):
             raise DgsegError(
                 f"{label.name} is not on the grid of {image.name}, and {lost.name} seems to have lost its "
                 "position in the patient. Save both with the same header."
@@ -84,17 +85,6 @@ def _placed(classes: np.ndarray, label: Scan, image: Scan) -> Mask:
             "Check that it is this image's label and that it kept its header."
         )
     return Mask(classes, label.affine)
-
-
-def _lost_header(scan: Scan, other: Scan) -> bool:
-    """Whether the geometry is what a library writes when given an array alone, or with a spacing."""
-    assert scan.affine is not None and other.affine is not None
-    if isinstance(scan.header, NiftiHeader) and not scan.header.oriented:
-        return True
-    axes = scan.affine[:3, :3]
-    if scan.affine[:3, 3].any() or not np.allclose(axes, np.diag(np.diag(axes))):
-        return False
-    return scan.shape == other.shape or np.allclose(np.abs(np.diag(axes)), 1)
 
 
 def _picture_label(path: Path, image: Scan, values: Mapping[int, int]) -> Mask:

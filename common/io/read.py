@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from common.errors import DgsegError
-from common.io.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, VOLUME_SUFFIXES, PathLike, has_suffix, is_dicom
-from common.io.grid import check_affine, volume_shape
+from common.io.channels import channel_files, read_channels
+from common.io.files import PathLike, existing, is_dicom
+from common.io.formats import VOLUME_FORMATS, file_format
+from common.io.grid import channel_count, check_affine, describe, volume_shape
 from common.io.notes import Doubt
 from common.io.pictures import read_picture, to_rgb
+from common.io.plausibility import check_hounsfield_units, geometry_doubts
 from common.io.scan import Scan
 from common.io.series_rule import SeriesRule
-from common.io.volumes import read_volume
 
 KINDS = {"mr": "an MR volume", "ct": "a CT volume", "picture": "a picture"}
 
@@ -24,12 +25,6 @@ KINDS = {"mr": "an MR volume", "ct": "a CT volume", "picture": "a picture"}
 def check_kind(kind: str) -> None:
     if kind not in KINDS:
         raise DgsegError(f"'{kind}' is not a kind of image. Use one of {', '.join(KINDS)}.")
-
-
-def existing(path: PathLike) -> Path:
-    if not Path(path).exists():
-        raise DgsegError(f"{path} does not exist. Check the path.")
-    return Path(path)
 
 
 def read_scan(
@@ -40,33 +35,62 @@ def read_scan(
     rule: SeriesRule | None = None,
     series: str | int | None = None,
 ) -> Scan:
-    """Read a file, or a DICOM folder, as an image of ``kind``: "mr", "ct" or "picture"."""
+    """Read a file, or a DICOM folder, as an image of ``kind``: "mr", "ct" or "picture".
+
+    Args:
+        channels: the names of the channels that a volume must have; None for as many as it has.
+        rule: what the task asks of DICOM.
+        series: the series of a DICOM study to take: its number, its UID or a pattern for its description.
+
+    Example:
+        ``read_scan("imagesTs/case_0000.nii.gz", "mr", channels=["T2", "ADC"]).pixels`` is ``(2, i, j, k)``.
+    """
     check_kind(kind)
-    path = existing(path)
+    path, rule = existing(path), rule or SeriesRule()
+    if series is not None and kind == "picture":
+        raise DgsegError("--series chooses a volume of a study, but this bundle takes pictures. Leave it out.")
     if path.is_dir() or is_dicom(path):
         from common.io.dicom.read import read_dicom
 
-        scan = read_dicom(path, kind)
-    elif has_suffix(path, VIDEO_SUFFIXES):
+        scan = read_dicom(path, kind, channels=channels, rule=rule, series=series)
+        return scan if kind == "picture" else _checked_volume(scan, kind, rule)
+    found = file_format(path)
+    if found == "video":
         raise DgsegError(f"{path} is a video, which is not read. Export its frames as pictures.")
-    elif has_suffix(path, VOLUME_SUFFIXES):
-        if kind == "picture":
+    if kind == "picture":
+        if found in VOLUME_FORMATS:
             raise DgsegError(f"{path} is a volume, but this bundle takes a picture. Check the bundle.")
-        scan = read_volume(path)
-    elif kind == "picture":
-        scan = read_picture(path)
-    else:
-        found = "a picture" if has_suffix(path, PICTURE_SUFFIXES) else "damaged or of an unknown format"
+        if channel_files(path, None).keys() - {0}:
+            raise DgsegError(
+                f"{path} is one of several channels of a picture, by its name. Save them as one colour picture, "
+                "whose name ends in _0000."
+            )
+        return read_picture(path)
+    if found not in VOLUME_FORMATS:
         raise DgsegError(
-            f"{path} is {found}, but this bundle takes {KINDS[kind]}. Give NIfTI, NRRD, MetaImage or DICOM."
+            f"{path} is {'a picture' if found == 'picture' else 'damaged or of an unknown format'}, but this bundle "
+            f"takes {KINDS[kind]}. Give NIfTI, NRRD, MetaImage or DICOM."
         )
-    return scan if kind == "picture" else _checked_volume(scan, kind)
+    scan = read_channels(path, channels)
+    notes = () if series is None else ("It is not DICOM, so it has no series to choose from.",)
+    return _checked_volume(replace(scan, notes=scan.notes + notes + geometry_doubts(scan)), kind, rule)
 
 
 def scan_from_array(
-    array: ArrayLike, kind: str, affine: ArrayLike | None = None, *, channels: Sequence[str] | None = ("image",)
+    array: ArrayLike,
+    kind: str,
+    affine: ArrayLike | None = None,
+    *,
+    channels: Sequence[str] | None = ("image",),
+    rule: SeriesRule | None = None,
 ) -> Scan:
-    """A picture as (rows, columns[, channels]), or a volume with its affine to RAS millimetres."""
+    """A picture as (rows, columns[, channels]), or a volume with its affine to RAS millimetres.
+
+    A volume's channels are its last axis, as nibabel gives them, or its first, as MONAI does.
+
+    Example:
+        ``scan_from_array(np.stack([t2, adc]), "mr", affine, channels=["T2", "ADC"])``
+    """
     check_kind(kind)
     array = np.asarray(array)
     if array.dtype.kind not in "buif":
@@ -78,31 +102,37 @@ def scan_from_array(
         return Scan(pixels, notes=notes)
     if affine is None:
         raise DgsegError("A volume needs its affine, from voxel index to RAS millimetres. Pass affine=.")
+    if channels is not None and array.ndim == 4 and array.shape[0] == len(channels):
+        if array.shape[3] == len(channels) > 1:
+            raise DgsegError(f"The array is {describe(array.shape)}, so either end may be its channels. Give a file.")
+        array = np.moveaxis(array, 0, 3)
     shape = volume_shape(array.shape, "The array")
+    count = channel_count(array.shape, channels, "The array")
     affine = np.array(affine, dtype=float)
     check_affine(affine, shape, "The array")
-    return _checked_volume(Scan(array.reshape(1, *shape).astype(np.float32), affine), kind)
+    scan = Scan(np.moveaxis(array.reshape(*shape, count), 3, 0).astype(np.float32), affine)
+    return _checked_volume(replace(scan, notes=geometry_doubts(scan)), kind, rule or SeriesRule())
 
 
-def _checked_volume(scan: Scan, kind: str) -> Scan:
-    """Fill non-finite voxels in place, and check that geometry and values suit the kind."""
-    pixels, notes = scan.pixels, scan.notes
-    low = pixels.min()
-    if not np.isfinite([low, pixels.max()]).all():
-        finite = np.isfinite(pixels)
-        if not finite.any():
-            raise DgsegError(f"{scan.name} has no finite voxel. Export it again.")
-        low = pixels.min(where=finite, initial=np.inf)
-        np.copyto(pixels, low, where=~finite)
-        count = finite.size - np.count_nonzero(finite)
-        notes += (f"{count} NaN or infinite voxels were set to the lowest value, {low:g}.",)
-    if np.array_equal(np.abs(np.asarray(scan.affine)), np.eye(4)):
-        notes += (Doubt("Its affine is the identity, so its true spacing and orientation were probably lost."),)
-    if kind == "mr" and low <= -1000:
-        notes += (Doubt(f"Its values go down to {low:g}, as those of a CT do and those of an MR do not."),)
-    if kind == "ct" and low > -200:
-        raise DgsegError(
-            f"{scan.name} is not a chest CT in Hounsfield units: its lowest value is {low:g}, and air is "
-            "-1000. Give the scan as it was before any windowing or scaling."
-        )
+def _checked_volume(scan: Scan, kind: str, rule: SeriesRule) -> Scan:
+    """Fill non-finite voxels in place, and check that the first channel's values suit the kind."""
+    notes = scan.notes
+    lows: list[float] = []
+    for voxels in scan.pixels:
+        low = voxels.min()
+        if not np.isfinite([low, voxels.max()]).all():
+            finite = np.isfinite(voxels)
+            if not finite.any():
+                raise DgsegError(f"{scan.name} has no finite voxel. Export it again.")
+            low = voxels.min(where=finite, initial=np.inf)
+            np.copyto(voxels, low, where=~finite)
+            count = finite.size - np.count_nonzero(finite)
+            notes += (f"{count} NaN or infinite voxels were set to the lowest value, {low:g}.",)
+        if len(scan.pixels) > 1 and low == voxels.max():
+            notes += (Doubt(f"Its channel {len(lows)}, counting from 0, is blank."),)
+        lows.append(low)
+    if kind == "mr" and lows[0] <= -1000:
+        notes += (Doubt(f"Its values go down to {lows[0]:g}, as those of a CT do and those of an MR do not."),)
+    if kind == "ct":
+        check_hounsfield_units(scan.pixels[0], lows[0], scan.name, holds_air=rule.shows_lungs)
     return replace(scan, notes=notes)

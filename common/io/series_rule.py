@@ -26,3 +26,7 @@ class SeriesRule:
     sex: str | None = None
     kernel: str | None = None
     field_of_view: str | None = None
+
+    @property
+    def shows_lungs(self) -> bool:
+        return bool(self.body_parts) and set(self.body_parts) <= {"chest", "lung"}

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import gzip
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
@@ -12,8 +17,9 @@ from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.openers import ImageOpener
 
 from common.errors import DgsegError
-from common.io.files import NIFTI_SUFFIXES, has_suffix, reading
-from common.io.grid import LPS_TO_RAS, check_affine, same_grid, volume_shape
+from common.io.files import has_suffix, reading
+from common.io.formats import GZIP, file_format, first_bytes
+from common.io.grid import LPS_TO_RAS, channel_count, check_affine, same_grid, volume_shape
 from common.io.notes import Doubt
 from common.io.scan import Scan
 
@@ -37,31 +43,61 @@ class NiftiHeader:
         return bool(self.stored["sform_code"] or self.stored["qform_code"])
 
 
-def read_volume(path: Path) -> Scan:
+class Grid(NamedTuple):
+    """A volume's shape as it is stored, with any channel axes last, and its affine."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+
+def read_volume(path: Path, channels: Sequence[str] | None = ("image",)) -> Scan:
     """A volume file's values as they are, non-finite ones included: images and labels both start here."""
     with reading(path, "a volume"):
-        return _read_nifti(path) if has_suffix(path, NIFTI_SUFFIXES) else _read_itk(path)
+        return _read_nifti(path, channels) if file_format(path) == "nifti" else _read_itk(path, channels)
 
 
-def _read_nifti(path: Path) -> Scan:
-    image = nib.load(path)
-    if not isinstance(image, nib.Nifti1Pair):
-        raise DgsegError(f"{path} is not NIfTI, and Analyze does not tell left from right. Save it as NIfTI.")
-    shape = volume_shape(image.shape, path)
-    stored: Any = image.dataobj
-    if stored.dtype.kind not in "uif":
-        raise DgsegError(f"{path} holds colour or complex voxels. Save one real value a voxel.")
-    affine, header, notes = _nifti_geometry(image.header, shape, path)
+def read_grid(path: Path) -> Grid:
+    """A volume file's grid, from its header alone."""
+    with reading(path, "a volume"):
+        if file_format(path) != "nifti":
+            return _itk_grid(_itk_reader(path), path)
+        with _opened_nifti(path) as (image, _):
+            return Grid(image.shape, _nifti_geometry(image.header, volume_shape(image.shape, path), path)[0])
 
-    # Slice by slice, so that the float32 result is the only whole copy in memory.
-    voxels = np.empty(shape, np.float32, order="F")
-    with ImageOpener(stored.file_like) as file, np.errstate(over="ignore"):
+
+@contextmanager
+def _opened_nifti(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The image, and the open file that holds its voxels. nibabel alone would go by the extension."""
+    if has_suffix(path, (".hdr",)):
+        image: Any = nib.load(path)
+        if not isinstance(image, nib.Nifti1Pair):
+            raise DgsegError(f"{path} is not NIfTI, and Analyze does not tell left from right. Save it as NIfTI.")
+        with ImageOpener(str(image.file_map["image"].filename)) as voxels:
+            yield image, voxels
+        return
+    version = nib.Nifti2Image if first_bytes(path)[4:7] == b"n+2" else nib.Nifti1Image
+    with path.open("rb") as stored:
+        file: Any = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(GZIP) else stored
+        yield version.from_stream(file), file
+
+
+def _read_nifti(path: Path, channels: Sequence[str] | None) -> Scan:
+    with _opened_nifti(path) as (image, file), np.errstate(over="ignore"):
+        shape = volume_shape(image.shape, path)
+        count = channel_count(image.shape, channels, path)
+        stored = image.dataobj
+        if stored.dtype.kind not in "uif":
+            raise DgsegError(f"{path} holds colour or complex voxels. Save one real value a voxel.")
+        affine, header, notes = _nifti_geometry(image.header, shape, path)
+
+        # Slice by slice, so that the float32 result is the only whole copy in memory.
+        voxels = np.empty((*shape, count), np.float32, order="F")
         file.seek(stored.offset)
-        for k in range(shape[2]):
+        for channel, k in np.ndindex(count, shape[2]):
             plane = np.frombuffer(file.read(shape[0] * shape[1] * stored.dtype.itemsize), stored.dtype)
-            voxels[..., k] = plane.reshape(shape[:2], order="F") * float(stored.slope) + float(stored.inter)
+            voxels[..., k, channel] = plane.reshape(shape[:2], order="F") * float(stored.slope) + float(stored.inter)
         file.read(1)  # gzip checks its checksum only at the end, which nibabel never reaches
-    return Scan(voxels[None], affine, str(path), header, notes)
+    return Scan(np.moveaxis(voxels, 3, 0), affine, str(path), header, notes)
 
 
 def _nifti_geometry(stored: Any, shape: tuple[int, ...], path: Path) -> tuple[np.ndarray, NiftiHeader, tuple[str, ...]]:
@@ -80,21 +116,61 @@ def _nifti_geometry(stored: Any, shape: tuple[int, ...], path: Path) -> tuple[np
     return affine, header, tuple(map(Doubt, notes))
 
 
-def _read_itk(path: Path) -> Scan:
+def _itk_reader(path: Path) -> Any:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.SetImageIO("NrrdImageIO" if has_suffix(path, (".nrrd", ".nhdr")) else "MetaImageIO")
+    reader.SetImageIO("NrrdImageIO" if file_format(path) == "nrrd" else "MetaImageIO")
     reader.ReadImageInformation()
-    size, channels = reader.GetSize(), reader.GetNumberOfComponents()
-    shape = volume_shape(size if channels == 1 else (*size, 1, channels), path)
+    return reader
+
+
+def _itk_grid(reader: Any, path: Path) -> Grid:
+    size, components = reader.GetSize(), reader.GetNumberOfComponents()
+    shape = size if components == 1 else (*size, *[1] * (3 - len(size)), components)
+    spatial = volume_shape(shape, path)
     axes = np.reshape(reader.GetDirection(), (len(size), -1)) * reader.GetSpacing()
     affine = LPS_TO_RAS @ from_matvec(axes[:3, :3], reader.GetOrigin()[:3])
-    check_affine(affine, shape, path)
+    check_affine(affine, spatial, path)
+    return Grid(shape, affine)
+
+
+def _read_itk(path: Path, channels: Sequence[str] | None) -> Scan:
+    import SimpleITK as sitk
+
+    reader = _itk_reader(path)
+    shape, affine = _itk_grid(reader, path)
+    count = channel_count(shape, channels, path)
     image = reader.Execute()
-    voxels = sitk.GetArrayViewFromImage(image).reshape(shape[::-1]).T.astype(np.float32)
-    return Scan(voxels[None], affine, str(path))
+    stored = sitk.GetArrayViewFromImage(image)
+    if reader.GetNumberOfComponents() > 1:
+        stored = np.moveaxis(stored, -1, 0)
+    voxels = stored.reshape(count, *shape[2::-1]).astype(np.float32, order="C").transpose(0, 3, 2, 1)
+    doubt = Doubt("The header gives no orientation; the axes were taken to run left, backwards and up.")
+    return Scan(voxels, affine, str(path), None, () if _states_orientation(path) else (doubt,))
+
+
+def _states_orientation(path: Path) -> bool:
+    """Whether an NRRD or MetaImage header places its axes in the patient. ITK makes up what it lacks."""
+    fields = header_fields(path)
+    if file_format(path) == "nrrd":
+        return bool(re.match("right|left|ras|las|lps", fields.get("space", ""), re.I)) and "spacedirections" in fields
+    return bool({"transformmatrix", "orientation", "rotation"} & fields.keys()) or (
+        fields.get("anatomicalorientation") == "RAI"  # MetaImage's name for the axes that ITK assumes
+    )
+
+
+def header_fields(path: Path) -> dict[str, str]:
+    """The text header of an NRRD or MetaImage file, under names in lower case and without spaces."""
+    fields = {}
+    with path.open("rb") as file:
+        while line := os.fsdecode(file.readline(2**16).strip()):
+            name, *value = re.split("[:=]", line, maxsplit=1)
+            fields[name.lower().replace(" ", "")] = "".join(value).strip()
+            if "elementdatafile" in fields:
+                break
+    return fields
 
 
 def write_nifti(path: Path, classes: np.ndarray, scan: Scan) -> None:

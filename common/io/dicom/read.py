@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,11 @@ from common.errors import DgsegError
 from common.io.dicom.headers import DicomHeader, Frame, read_frames
 from common.io.dicom.series import choose_series
 from common.io.dicom.stack import stack
-from common.io.files import claims_dicom, reading, walk
+from common.io.files import claims_dicom, is_out_of_reach, reading, walk
 from common.io.grid import check_affine, describe, volume_shape
 from common.io.pictures import check_picture_size, to_bytes
 from common.io.scan import Scan
+from common.io.series_rule import SeriesRule
 
 MAX_CLIP_PIXELS = 2**30
 # pydicom tries GDCM first, which is the least strict about damaged data; it is left with lossless JPEG.
@@ -28,11 +29,19 @@ _DECODERS = {
 }
 
 
-def read_dicom(path: Path, kind: str) -> Scan:
-    files = list(filter(claims_dicom, walk(path))) if path.is_dir() else [path]
+def read_dicom(
+    path: Path, kind: str, *, channels: Sequence[str] | None, rule: SeriesRule, series: str | int | None
+) -> Scan:
+    entries = list(walk(path, lenient=True)) if path.is_dir() else [path]
+    files = [file for file in entries if not is_out_of_reach(file) and claims_dicom(file)]
     frames = [frame for file in files for frame in read_frames(file)]
     if not frames:
         raise DgsegError(f"{path} holds no DICOM image. Give an image file or the folder of a series.")
+    if kind != "picture" and channels is not None and len(channels) > 1:
+        raise DgsegError(
+            f"{path} is DICOM, but this bundle takes {len(channels)} channels ({', '.join(channels)}), which are not "
+            "read from DICOM. Convert the series to NIfTI, in that order, as CASE_0000, CASE_0001 and so on."
+        )
     with reading(path, "DICOM"):
         return _picture(frames, path) if kind == "picture" else _volume(frames, kind, path)
 
