@@ -1,21 +1,64 @@
 """The device, precision and memory layout that this machine runs fastest."""
 
+import logging
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 
 from common.errors import DgsegError
 
+logger = logging.getLogger(__name__)
+
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def choose_device(device: str | torch.device = "auto", gpu: str = "cuda") -> torch.device:
+    """The device that was named, which must work. For ``auto`` it is ``gpu`` if that works, and else the CPU."""
+    if device == "auto":
+        device = gpu if torch.cuda.is_available() and _is_usable(gpu) else "cpu"
+    elif fault := _fault(device):
+        raise DgsegError(f"The device {str(device)!r} is not available here ({fault}). Pass --device cpu.")
+    return torch.empty(0, device=device).device
+
+
+def usable_gpus() -> list[str]:
+    return [gpu for index in range(torch.cuda.device_count()) if _is_usable(gpu := f"cuda:{index}")]
+
+
+def _is_usable(gpu: str) -> bool:
+    if fault := _fault(gpu):
+        logger.warning(
+            f"The GPU {gpu!r} is passed over, as torch {torch.__version__} cannot run on it ({fault}). With no other, "
+            "the CPU is used. To use this GPU, install a build of torch that supports it."
+        )
+    return not fault
+
+
+def _fault(device: str | torch.device) -> str | None:
+    """Why no work can be done on ``device``. torch lists a GPU, and allocates on it, even with no kernels for it."""
+    try:
+        ones = torch.ones(1, 1, 3, 3, device=device)
+        if ones.device.type == "cuda":
+            # cuDNN has kernels of its own, and an error may show only once a value is read back.
+            torch.conv2d(ones, ones).item()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return None
+
+
+def _has_native_bfloat16() -> bool:
+    """The first is what the CPU has. The second is what torch uses of it, which ATEN_CPU_CAPABILITY can limit."""
+    return torch.cpu.get_capabilities().get("avx512_bf16", False) and "AVX512" in get_cpu_capability()
 
 
 def _fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     # Emulated bfloat16 is slower than float32.
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    native = device.type == "cpu" and _has_native_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
@@ -23,17 +66,16 @@ class Hardware:
     """Where and how networks run.
 
     Args:
-        device: ``auto`` takes a GPU if there is one.
+        device: ``auto`` takes the GPU if torch can run on it, and else the CPU.
         precision: ``auto`` is mixed precision on CUDA and on CPUs with native bfloat16; or ``float32``.
+
+    Example:
+        >>> str(Hardware("cpu", "float32"))
+        'cpu in float32'
     """
 
     def __init__(self, device: str | torch.device = "auto", precision: str = "auto") -> None:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise DgsegError(f"The device {device!r} is not available here. Pass --device cpu.") from error
+        self.device = choose_device(device)
         if precision not in ("auto", "float32"):
             raise DgsegError(f"precision is {precision!r}. Use 'auto' or 'float32'.")
         self.dtype = _fast_dtype(self.device) if precision == "auto" else torch.float32

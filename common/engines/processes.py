@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from common.engines.hardware import Hardware
+from common.engines.hardware import choose_device
 from common.errors import DgsegError
 
 Value = TypeVar("Value")
@@ -23,8 +23,10 @@ def join_processes(device: str = "auto") -> None:
     if "LOCAL_RANK" not in os.environ or _joined():
         return
     backend = "gloo"
-    if Hardware(device).device.type == "cuda":
-        local_rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    local_rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    own_gpu = f"cuda:{local_rank}" if local_rank < gpus else "cuda"
+    on_gpu = choose_device(own_gpu if device == "cuda" else device, own_gpu).type == "cuda"
+    if on_gpu:
         if ":" in device or local_rank >= gpus:
             raise DgsegError(
                 f"Each process needs a GPU of its own, and this machine shows {gpus}. Leave out --device, choose the "
@@ -33,6 +35,11 @@ def join_processes(device: str = "auto") -> None:
         torch.cuda.set_device(local_rank)
         backend = "cpu:gloo,cuda:nccl"
     distributed.init_process_group(backend, timeout=_PATIENCE)
+    if len(set(from_all(on_gpu))) > 1:
+        raise DgsegError(
+            "Only some of the processes have a GPU that torch can run on. Choose those GPUs with "
+            "CUDA_VISIBLE_DEVICES and start one process for each, or pass --device cpu."
+        )
     if not is_first():
         logging.getLogger("common").setLevel(logging.ERROR)
 

@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from common import io
-from common.engines.hardware import Hardware
+from common.engines.hardware import Hardware, usable_gpus
 from common.errors import DgsegError
 from common.evaluation import tables
 from common.evaluation.comparison import Comparison
@@ -59,7 +57,7 @@ def benchmark(plan: Plan, devices: Sequence[str], command: str) -> str:
 
 def _devices(names: Sequence[str]) -> list[str]:
     if list(names) in ([], ["auto"]):
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())] or ["cpu"]
+        return usable_gpus() or ["cpu"]
     return [str(Hardware(name).device) for name in names]
 
 
