@@ -11,7 +11,7 @@ def built_in_bundles() -> dict[str, Path]:
         folders = [Path(str(entry)) for entry in resources.files("common.bundles").iterdir()]
     except ModuleNotFoundError:
         # Run from a checkout, whose own `common` hides the installed one and its bundles.
-        folders = list((Path(__file__).parents[1] / "bundles").iterdir())
+        folders = list((Path(__file__).parents[2] / "bundles").iterdir())
     return {folder.name: folder for folder in sorted(folders) if (folder / "configs").is_dir()}
 
 

@@ -27,6 +27,12 @@ def bundle(tmp_path):
     return small_bundle(tmp_path / "bundle")
 
 
+def documented(bundle):
+    for name in ("LICENSE", "LICENSE.code", "README.md", "docs/README.md"):
+        put(bundle / name, f"The text of {name}")
+    return bundle
+
+
 def test_the_zip_gives_the_same_masks_through_dgseg_and_monai(bundle, tmp_path):
     path = exported(bundle, tmp_path / "for Anna.v2.zip")
     mask = predicted(bundle, tmp_path / "before")
@@ -54,8 +60,9 @@ def test_check_takes_a_zip(bundle, phantoms, tmp_path):
 
 
 def test_only_the_bundles_own_files_are_packed(bundle, tmp_path, caplog):
-    for name in ("LICENSE", "docs/README.md", "models/review.pt", "scripts/__init__.py", "scripts/more/net.py"):
+    for name in ("models/review.pt", "scripts/__init__.py", "scripts/more/net.py"):
         put(bundle / name, "")
+    documented(bundle)
     own = contents(bundle)
     strays = ["eval/Smith.nii.gz", "results.csv", "docs/Smith.png", "models/checkpoint.pt", "scripts/cases.csv"]
     for name in [*strays, "configs/monailabel_train.json", "scripts/.ipynb_checkpoints/net.py"]:
@@ -114,7 +121,9 @@ def test_the_checksum_of_a_removed_zip_is_replaced(bundle, tmp_path):
     assert (find_bundle(exported(bundle, tmp_path / "b.zip")) / "LICENSE").is_file()
 
 
-@pytest.mark.parametrize(("kind", "writer"), [("zip", "pathlib.Path.write_text"), ("torchscript", "shutil.copyfile")])
+@pytest.mark.parametrize(
+    ("kind", "writer"), [("zip", "pathlib.Path.write_text"), ("torchscript", "pathlib.Path.write_bytes")]
+)
 def test_a_full_disk_leaves_nothing(kind, writer, bundle, tmp_path, capsys):
     output = tmp_path / ("b.zip" if kind == "zip" else "out")
     with mock.patch(writer, side_effect=OSError(errno.ENOSPC, "No space left on device")):
@@ -170,18 +179,18 @@ assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_monai_publishes_an_unpacked_export_and_nothing_else(bundle, tmp_path):
-    put(bundle / "docs" / "README.md", "The card")
-    own = contents(bundle)
+    own = contents(documented(bundle))
+    del own["README.md"]
     put(bundle / "eval" / "Smith.nii.gz")
     shutil.unpack_archive(exported(bundle, tmp_path / "prostate.zip"), tmp_path / "publish")
     with mock.patch("monai.bundle.scripts.huggingface_hub") as hub:
         monai.bundle.push_to_hf_hub(repo="team/prostate", name="prostate", bundle_dir=str(tmp_path / "publish"))
     assert hub.HfApi().create_repo.call_args.kwargs["private"] is True
     uploaded = contents(Path(hub.HfApi().upload_folder.call_args.kwargs["folder_path"]))
-    assert uploaded.pop("README.md").endswith(b"The card")
+    assert uploaded.pop("README.md").endswith(own["docs/README.md"])
     assert uploaded == own
 
 
 def test_the_map_export_carries_the_bundle(bundle, tmp_path):
-    (weights,) = exported(bundle, tmp_path / "out", "map").rglob("model.pt")
+    (weights,) = exported(documented(bundle), tmp_path / "out", "map").rglob("model.pt")
     assert contents(weights.parents[1]) == contents(bundle)

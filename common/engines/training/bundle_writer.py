@@ -18,7 +18,9 @@ from common.engines.prediction.review import Calibration
 from common.io import atomic_path
 from common.io.files import new_folder
 from common.methods import Method
+from common.store.catalogue import find_bundle
 from common.store.configs import FORMAT, read_config
+from common.store.documents import trained_documents
 from common.store.resolver import literal
 from common.store.stored_configs import stored_configs
 from common.store.unpacking import sha256
@@ -27,13 +29,10 @@ from common.store.weights import load_weights, save_tensors
 logger = logging.getLogger(__name__)
 
 _COPIED = (
-    "LICENSE",
     "configs/logging.conf",
     "configs/multi_gpu_train.json",
     "configs/paper.json",
-    "docs/data_license.txt",
 )
-_CARD_BEGINS = "<!-- The recipe's model card -->\n\n"
 
 
 class BundleWriter:
@@ -60,7 +59,13 @@ class BundleWriter:
         # Now and not after training, so that a config that cannot be stored costs no hours.
         self.configs = stored_configs(parser, self.source)
         self.configs["metadata.json"] = self._metadata(parser.get("_meta_"), training, literal(parser, "patch_size"))
-        self.card = self._model_card(training)
+        start = parser.get_parsed_content("start#bundle", default=None)
+        self.documents = trained_documents(
+            self.source,
+            self.configs["metadata.json"],
+            encoder_weights=literal(parser, "encoder_weights"),
+            start=find_bundle(start) if start else None,
+        )
 
     def run(self) -> None:
         if not processes.is_first():
@@ -88,7 +93,7 @@ class BundleWriter:
         files = {
             f"configs/{name}": (json.dumps(config, indent=4) + "\n").encode() for name, config in self.configs.items()
         }
-        files["docs/README.md"] = self.card.encode()
+        files |= self.documents
         scripts = [path.relative_to(self.source).as_posix() for path in self.source.glob("scripts/**/*.py")]
         for name in (*_COPIED, *scripts):
             if (self.source / name).is_file():
@@ -115,15 +120,3 @@ class BundleWriter:
             "required_packages_version": metadata.get("required_packages_version", {}) | {"dgseg": common.__version__},
             "dgseg": {"format": FORMAT, "version": common.__version__, "training": dict(training)},
         }
-
-    def _model_card(self, training: Mapping[str, Any]) -> str:
-        path = self.source / "docs" / "README.md"
-        recipe = path.read_text(encoding="utf-8").split(_CARD_BEGINS)[-1] if path.is_file() else ""
-        sites = ", ".join(f"`{site.replace('`', '')}`" for site in training["sites"])
-        start = f", starting from `{training['init_from']}`" if training.get("init_from") else ""
-        return (
-            f"These weights were trained with `{training['method']}` for {training['steps']} steps (seed "
-            f"{training['seed']}) on {training['cases']} cases of {sites}{start}. Their terms of use follow from "
-            f"that. The card below is the built-in bundle's: its scores were not measured on these weights.\n\n"
-            f"{_CARD_BEGINS}{recipe}"
-        )

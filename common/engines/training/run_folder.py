@@ -19,6 +19,7 @@ from common.engines import processes
 from common.engines.invocation import current_invocation
 from common.errors import DgsegError
 from common.io.files import writing
+from common.store.documents import record_scores
 
 logger = logging.getLogger(__name__)
 
@@ -99,6 +100,7 @@ class RunFolder:
             with writing(self.path), FileLock(self.path / ".lock", timeout=0), _logged_to(self.path / "train.log"):
                 self._begin()
                 yield
+                record_scores(self.path / "bundle", self.path / "summary.csv")
                 self._write_record(finished=True)
         except DgsegError as error:
             if isinstance(error.__cause__, Timeout):
