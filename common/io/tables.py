@@ -25,11 +25,11 @@ def write_table(path: PathLike, columns: Sequence[str], rows: Iterable[Mapping[s
         temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_cell, columns))
-        writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+        writer.writerow(map(as_cell, columns))
+        writer.writerows([as_cell(row.get(column)) for column in columns] for row in rows)
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, int | float | np.number):
         return "" if math.isnan(value) else str(value)
     text = "" if value is None else str(value)
@@ -53,11 +53,11 @@ def read_table(path: PathLike, required: Sequence[str] = ()) -> list[dict[str, s
         if any(cells[len(header) :]):
             raise DgsegError(f"{path}, line {line} has more cells than the header. Quote or remove them.")
         cells += [""] * (len(header) - len(cells))
-        table.append({name: _text(cell) for name, cell in zip(header, cells, strict=False) if name})
+        table.append({name: cell_text(cell) for name, cell in zip(header, cells, strict=False) if name})
     return table
 
 
-def _text(cell: str) -> str:
+def cell_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 

@@ -1,21 +1,27 @@
-"""Segmenting many inputs into one output folder."""
+"""Segmenting many inputs into one results folder."""
 
-import itertools
 import logging
-import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from common import io
 from common.arguments import as_flag, as_path
 from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.inputs import distinct_names
-from common.engines.prediction.predictor import Predictor
+from common.engines.prediction.predictor import Prediction, Predictor
+from common.engines.prediction.results.fingerprints import config_digest, input_digest, outline_digest, settings_digest
+from common.engines.prediction.results.folder import TABLE, open_results, own_paths
+from common.engines.prediction.results.journal import Record
+from common.engines.prediction.results.ledger import Result
 from common.engines.prediction.review import ASSESSMENT
 from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
+from common.io.files import writing
+from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +31,14 @@ _COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
 class Segmenter(CaseEngine):
     """Writes ``masks/``, ``previews/`` and ``results.csv``. A bad input fails alone, and ``run`` raises at the end.
 
-    Earlier results in the folder stay. Only those of the same input, model and format are replaced.
+    Each result is recorded as it is made. What an earlier run finished is skipped, and what a person changed stays.
 
     Args:
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
+        series: which series of a DICOM study to take: its number, its UID or a pattern for its description.
+
+    Example:
+        >>> Segmenter(load_bundle("polyp"), [Path("frame.jpg").absolute()], "OUT").run()
     """
 
     def __init__(
@@ -36,90 +46,130 @@ class Segmenter(CaseEngine):
         predictor: Predictor,
         inputs: Sequence[Path],
         output_dir: Any,
+        *,
         nifti: bool = False,
         previews: bool = True,
+        series: str | int | None = None,
         val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
         self.output_dir = output_dir
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
-        self._bundle = " ".join(predictor.name)
-        self._inputs = {path.resolve() for path in inputs}
+        self.series = series
+        self._config = config_digest()
         self._names = distinct_names(inputs)
+        self._not_images = getattr(inputs, "not_images", 0)
+        measured = [column for measure in predictor.measurements for column in measure.columns]
+        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *ASSESSMENT]))
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.predictor.require_weights()
         self.folder = as_path(self.output_dir, "output_dir")
-        if not self._inputs:
+        if not self.cases:
             raise DgsegError("There is nothing to segment. Pass --dataset_dir with a file or a folder.")
-        self._table = self.folder / "results.csv"
+        series = None if self.series is None else str(self.series)
+        self._settings = settings_digest(
+            self.predictor, {"config": self._config, "nifti": self.nifti, "series": series}
+        )
+        self._own_paths = own_paths(self.folder.resolve())
+        self.rows, self._skipped = [], 0
         try:
-            earlier = io.read_table(self._table, _COLUMNS) if self._table.exists() else []
+            self._segment_all(global_epoch)
+        except KeyboardInterrupt:
+            logger.warning(f"Interrupted. The same command does the rest. {self._summary()}")
+            raise
         except DgsegError as error:
-            raise DgsegError(f"{self._table} is not a table of dgseg's. Choose another output folder.") from error
-        self._results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-        for row in earlier:
-            self._results[row["input"], row["bundle"]].append(row)
-        for case in self.cases:
-            self._results.setdefault((str(case), self._bundle), [])  # So that rows stand in the inputs' order.
-        self._claimed: set[str] = set()
-        self._claiming = threading.Lock()
-        try:
-            with map_in_threads(self._record, self.predictor, self.cases) as self._pending:
-                super().run(global_epoch)
-        finally:
-            # Also after an interruption, so that no finished mask goes unlisted.
-            rows = list(itertools.chain(*self._results.values()))
-            measured = [column for measure in self.predictor.measurements for column in measure.columns]
-            columns = dict.fromkeys(itertools.chain(_COLUMNS, measured, ASSESSMENT, *rows))
-            io.write_table(self._table, list(columns), rows)
+            if not self.rows:
+                raise
+            raise DgsegError(f"{error} The same command then does the rest. {self._summary()}") from error
         if failed := sum(row["status"] == "failed" for row in self.rows):
-            raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. The reasons are in {self._table}.")
+            raise DgsegError(f"{failed} of {len(self.rows)} inputs failed. {self._summary()}")
+        logger.info(self._summary())
 
     def process(self, case: Path) -> list[dict[str, Any]]:
-        row = self._pending[case].result()
-        if row["status"] != "ok":
-            logger.warning(row["reason"] if row["status"] == "failed" else f"Review {case}: {row['reason']}")
-        return [row]
+        result = self._pending[case].result()
+        del self._pending[case]
+        return [self._record(result)]
 
     def conclude(self) -> None:
-        counts = Counter(row["status"] for row in self.rows)
-        logger.info(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: see {self._table}")
+        self._results.flush()
 
-    def _record(self, predictor: Predictor, case: Path) -> dict[str, Any]:
-        key = str(case), self._bundle
-        row: dict[str, Any] = {"input": key[0], "bundle": key[1]}
-        try:
-            row |= self._segment(predictor, case, self._results[key])
-        except Exception as error:
-            reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
-            row |= {"status": "failed", "reason": reason}
-        still_on_disk = [old for old in self._results[key] if old.get("output") not in (None, "", row.get("output"))]
-        self._results[key] = [*still_on_disk, row]
+    def _segment_all(self, global_epoch: int) -> None:
+        self._pending = {}
+        with open_results(self.folder, self._columns, {path.resolve() for path in self.cases}) as self._results:
+            try:
+                with map_in_threads(self._result, self.predictor, self.cases) as self._pending:
+                    super().run(global_epoch)
+            except KeyboardInterrupt:
+                done = [future for future in self._pending.values() if future.done() and not future.cancelled()]
+                self.rows += [self._record(future.result()) for future in done if not future.exception()]
+                raise
+
+    def _record(self, result: Result) -> dict[str, Any]:
+        self._results.add(result)
+        row = result.record.cells
+        if result.is_skipped:
+            self._skipped += 1
+        elif row["status"] != "ok":
+            logger.warning(row["reason"] if row["status"] == "failed" else f"Review {row['input']}: {row['reason']}")
         return row
 
-    def _segment(self, predictor: Predictor, path: Path, earlier: list[dict[str, Any]]) -> dict[str, Any]:
-        prediction = predictor.segment(path)
-        suffix = io.mask_suffix(prediction.scan, self.nifti)
-        mask, preview = self._claim_paths(self._names[path], suffix, earlier)
-        predictor.save(prediction, self.folder / mask, self.nifti)
-        if self.previews:
-            io.write_preview(self.folder / preview, prediction.mask, prediction.scan, predictor.task.structures)
-        written = {"output": mask, "preview": preview if self.previews else None}
-        verdict = {"status": prediction.status, "reason": prediction.reason}
-        return written | verdict | prediction.measurements | prediction.assessment
+    def _summary(self) -> str:
+        statuses = Counter(row["status"] for row in self.rows)
+        parts = [", ".join(f"{statuses[status]} {status}" for status in ("ok", "review", "failed"))]
+        if self._skipped:
+            parts.append(f"{self._skipped} skipped as finished and unchanged")
+        parts.append(
+            "1 file was not an image" if self._not_images == 1 else f"{self._not_images} files were not images"
+        )
+        return f"{'; '.join(parts)}: see {self.folder / TABLE}"
 
-    def _claim_paths(self, name: str, suffix: str, earlier: list[dict[str, Any]]) -> tuple[str, str]:
-        def is_free(relative: str) -> bool:
-            path = self.folder / relative
-            replaces_its_own = any(relative in (row.get("output"), row.get("preview")) for row in earlier)
-            is_taken = relative.casefold() in self._claimed or path.resolve() in self._inputs
-            return (replaces_its_own or not path.exists()) and not is_taken
+    def _result(self, predictor: Predictor, case: Path) -> Result:
+        # Before it is read, so that an input which changes meanwhile is not taken for finished.
+        source = input_digest(case, self._own_paths)
+        wanted = ["output", "preview"] if self.previews else ["output"]
+        if record := self._results.finished(case, source, self._settings, wanted):
+            return Result(record, is_skipped=True)
+        cells = dict.fromkeys(self._columns) | {"input": str(case), "bundle": " ".join(predictor.name)}
+        try:
+            prediction = predictor.segment(predictor.task.read_scan(case, series=self.series))
+            drafts = self._write_drafts(predictor, prediction)
+        except _FolderError as error:
+            with writing(self.folder):
+                raise error.fault from None
+        except Exception as error:
+            reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
+            return Result(Record(cells | {"status": "failed", "reason": reason}, source, self._settings))
+        cells |= {"status": prediction.status, "reason": prediction.reason}
+        cells |= {column: _plain(value) for column, value in (prediction.measurements | prediction.assessment).items()}
+        cells |= {column: draft.name for column, draft in drafts.items()}
+        files = {draft.name: sha256(draft) for draft in drafts.values()}
+        record = Record(cells, source, self._settings, outline_digest(drafts["output"]), files)
+        return Result(record, self._names[case], drafts)
 
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        pairs = ((f"masks/{stem}{suffix}", f"previews/{stem}.png") for stem in names)
-        with self._claiming:
-            mask, preview = next(pair for pair in pairs if all(map(is_free, pair)))
-            self._claimed |= {mask.casefold(), preview.casefold()}
-        return mask, preview
+    def _write_drafts(self, predictor: Predictor, prediction: Prediction) -> dict[str, Path]:
+        drafts = {"output": self._results.draft(io.mask_suffix(prediction.scan, self.nifti))}
+        try:
+            predictor.save(prediction, drafts["output"], self.nifti)
+            if self.previews:
+                drafts["preview"] = self._results.draft(".png")
+                io.write_preview(drafts["preview"], prediction.mask, prediction.scan, predictor.task.structures)
+        except DgsegError as error:
+            if isinstance(error.__cause__, OSError):
+                raise _FolderError(error.__cause__) from error
+            raise
+        return drafts
+
+
+class _FolderError(Exception):
+    """A fault of the results folder, such as a full disk. It is not the input's, and stops the run."""
+
+    def __init__(self, fault: OSError) -> None:
+        self.fault = fault
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it, and with nothing in place of NaN."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and np.isnan(value) else value
