@@ -42,20 +42,25 @@ def how_to_use(metadata: Mapping[str, Any]) -> str:
 
 
 def scores_text(summary: Sequence[Mapping[str, str]], source_sites: Collection[str]) -> str:
-    """A table of the rows of a run's ``summary.csv``, which are means by site and name no case."""
+    """A table of the rows of a run's ``summary.csv``, which are means by site.
+
+    Unseen sites get numbers, as a bundle names only the sites that shaped its weights.
+    """
     no_unseen_site = "**No site was held out, so nothing shows how these weights do at a new one.**"
     if not summary:
         return f"{no_unseen_site} No case was set aside for testing either."
     shown = {column: form for column, form in _SCORE_COLUMNS.items() if column in summary[0]}
-    lines = [["Site", "Seen in training", "Structure", "Cases", *(title for title, _ in shown.values()), "Unit"]]
+    unseen = list(dict.fromkeys(row["site"] for row in summary if row["site"] not in source_sites))
+    lines = [["Site", "Structure", "Cases", *(title for title, _ in shown.values()), "Unit"]]
     lines.append(["---"] * len(lines[0]))
     for row in sorted(summary, key=lambda row: row["site"] in source_sites):
         figures = [f"{float(row[column]):.{digits}f}" if row[column] else "" for column, (_, digits) in shown.items()]
-        seen = "yes" if row["site"] in source_sites else "no"
-        lines.append([_code(row["site"]), seen, _code(row["structure"]), row["cases"], *figures, row["unit"]])
+        name = row["site"]
+        site = f"Unseen site {unseen.index(name) + 1}" if name in unseen else f"{_code(name)}, seen in training"
+        lines.append([site, _code(row["structure"]), row["cases"], *figures, row["unit"]])
     table = "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
     opening = "These are means over cases that took no part in training these weights or in choosing them."
-    if all(row["site"] in source_sites for row in summary):
+    if not unseen:
         opening = f"{no_unseen_site} {opening}"
     return f"{opening} The unit is that of the distances, which leave out empty masks.\n\n{table}"
 

@@ -423,7 +423,7 @@ def test_an_input_changes_with_the_data_file_beside_its_header(header, data, tmp
 def test_a_dicom_study_is_skipped_with_its_results_inside_it_until_a_slice_changes(tmp_path, caplog):
     def is_skipped():
         assert dgseg("predict", STORED, study, "-o", study / "out") == 0
-        return "skipped" in caplog.messages[-1]
+        return "1 skipped" in caplog.messages[-1]
 
     slices = as_series(IMAGE)
     study = builders.save_series(tmp_path / "study", slices)

@@ -130,7 +130,7 @@ def test_a_run_s_own_scores_reach_its_readme_even_if_it_was_stopped_just_before(
     sent = unpacked(run() / "bundle", tmp_path)
     card = (sent / "README.md").read_text()
     dice = [float(row["dice"]) for row in read_csv(tmp_path / "run" / "cases.csv") if row["site"] == "synthetic_d"]
-    assert f"| `synthetic_d` | no | `polyp` | 12 | {sum(dice) / len(dice):.3f} |" in card
+    assert f"| Unseen site 1 | `polyp` | 12 | {sum(dice) / len(dice):.3f} |" in card
     assert card == (sent / "docs" / "README.md").read_text()
     assert "stopped" not in card and "kvasir" not in card.lower() and "No site was held out" not in card
     assert "non-commercial" in terms_of(sent) and hub_licence(sent) == "unknown"
@@ -147,4 +147,4 @@ def test_a_run_with_no_unseen_site_says_so(summary, tmp_path):
         record_scores(root, tmp_path / "summary.csv")
     card = (root / "README.md").read_text()
     assert card.count("No site was held out") == 1 and "## Terms" in card
-    assert ("| `north` | yes | `gland` | 2 | 0.750 | mm |" in card) == bool(summary)
+    assert ("| `north`, seen in training | `gland` | 2 | 0.750 | mm |" in card) == bool(summary)
