@@ -7,6 +7,7 @@ from pathlib import Path
 
 import common
 from common.cli import benchmark, export
+from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
 from common.errors import DgsegError, unwrapped
 from common.store.catalogue import built_in_bundles, find_bundle
@@ -14,6 +15,7 @@ from common.store.catalogue import built_in_bundles, find_bundle
 
 def _predict(arguments: argparse.Namespace) -> int:
     bundle = find_bundle(arguments.bundle)
+    import_monai_alone()
     from tqdm.contrib.logging import logging_redirect_tqdm
 
     from common.store.configs import open_config

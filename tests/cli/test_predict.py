@@ -145,3 +145,13 @@ def test_an_interruption_lists_every_mask_that_was_written(predict, frames, thre
     assert predict(*inputs, to=tmp_path / "out") == 130
     listed = {tmp_path / "out" / row["output"] for row in read_csv(tmp_path / "out" / "results.csv")}
     assert listed == set((tmp_path / "out" / "masks").iterdir()) and 0 < len(listed) < len(inputs)
+
+
+def test_prediction_imports_no_library_for_tables_or_figures(phantoms, tmp_path):
+    picture = min((phantoms("polyp") / "synthetic_a" / "images").iterdir())
+    script = (
+        f"import sys; from common.cli import main; status = main(['predict', 'polyp', {str(picture)!r}, '-o', 'out']); "
+        "print(status, *{'pandas', 'matplotlib', 'sklearn'} & set(sys.modules)); import pandas"
+    )
+    result = shell([sys.executable, "-c", script], tmp_path)
+    assert (result.returncode, result.stdout.split()) == (0, ["0"])
