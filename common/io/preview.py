@@ -44,14 +44,15 @@ def render_preview(
     Args:
         reference: a label on the same grid, outlined in blue.
         size: the longer side of each panel, in pixels.
-        slices: the most panels, spread over the slices or frames that hold something.
+        slices: the most panels, spread over the slices or frames that hold the label, or else the mask.
     """
     masks = [classes] if reference is None else [classes, reference]
     for mask in masks:
         check_on_grid(mask, scan)
     pixels, masks, extent = _as_stacks(scan, masks)
     width, height = (max(1, round(size * side / max(extent))) for side in extent)
-    chosen = _choose(masks, slices)
+    # By the label alone, so that every model's preview of a case shows the same slices.
+    chosen = _choose(masks[-1:] if masks[-1].any() else masks, slices)
     planes = pixels[chosen] if scan.affine is None else _window(pixels[chosen])
 
     sheet = Image.new("RGB", (width * len(chosen), height))

@@ -39,3 +39,11 @@ def test_an_empty_clip_shows_frames_from_its_whole_length():
     clip = Scan(np.broadcast_to(np.arange(9, dtype=np.uint8)[:, None, None], (3, 9, 4, 8)))
     preview = render_preview(np.zeros(clip.shape, np.uint8), clip, {"polyp": [1]}, size=8)
     assert np.asarray(preview)[0, ::8, 0].tolist() == [1, 4, 7]
+
+
+def test_the_label_decides_the_slices_so_that_models_can_be_compared():
+    clip = Scan(np.broadcast_to(np.arange(9, dtype=np.uint8)[:, None, None], (3, 9, 4, 8)))
+    label = np.zeros(clip.shape, np.uint8)
+    label[2:5, 2, 4] = 1
+    preview = render_preview(np.roll(label, 4, axis=0), clip, {"polyp": [1]}, label, size=8)
+    assert np.asarray(preview)[0, ::8, 0].tolist() == [2, 3, 4]

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from PIL import Image
+
 from common import io
 from common.arguments import as_flag, as_path
+from common.data import Task
 from common.engines import processes
 from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.predictor import Predictor
@@ -19,21 +21,30 @@ from common.metrics import format_summary, score_case, summarise
 logger = logging.getLogger(__name__)
 
 
-def _score(
-    predictor: Predictor, case: Mapping[str, Any], previews: Path | None = None, **options: bool
-) -> list[dict[str, Any]]:
-    task = predictor.task
-    scan = task.read_scan(case["image"])
-    # A label saved as its bounding box must not hide the false positives outside it.
-    label = io.pad_to_cover(task.read_label(case["label"], scan), scan.shape, scan.affine)
-    classes = predictor.classify(scan)
-    names = {"site": case.get("site", ""), "case": case.get("case") or io.case_name(case["image"])}
-    if previews:
-        reference = io.regrid(label, scan.shape, scan.affine).classes
-        io.write_preview(previews / names["site"] / f"{names['case']}.png", classes, scan, task.structures, reference)
-    on_label_grid = io.regrid(io.Mask(classes, scan.affine), label.classes.shape, label.affine).classes
-    rows = score_case(on_label_grid, label.classes, structures=task.structures, affine=label.affine, **options)
-    return [names | row for row in rows]
+class LabelledScan:
+    """A case's image and label, against which a mask on any grid is scored and drawn."""
+
+    def __init__(self, task: Task, case: Mapping[str, Any]) -> None:
+        self.task = task
+        self.site = case.get("site", "")
+        self.name = case.get("case") or io.case_name(case["image"])
+        self.scan = task.read_scan(case["image"])
+        # A label saved as its bounding box must not hide the false positives outside it.
+        self.label = io.pad_to_cover(task.read_label(case["label"], self.scan), self.scan.shape, self.scan.affine)
+
+    def predict(self, predictor: Predictor) -> io.Mask:
+        return io.Mask(predictor.classify(self.scan), self.scan.affine)
+
+    def score(self, mask: io.Mask, **options: bool) -> list[dict[str, Any]]:
+        """The rows of ``score_case``, which takes ``options``, on the label's grid."""
+        label = self.label
+        classes = io.regrid(mask, label.classes.shape, label.affine).classes
+        rows = score_case(classes, label.classes, structures=self.task.structures, affine=label.affine, **options)
+        return [{"site": self.site, "case": self.name} | row for row in rows]
+
+    def preview(self, mask: io.Mask) -> Image.Image:
+        classes, reference = (io.regrid(each, self.scan.shape, self.scan.affine).classes for each in (mask, self.label))
+        return io.render_preview(classes, self.scan, self.task.structures, reference)
 
 
 def _scoring(predictor: Predictor, predict_another_case: Callable[[], object] | None) -> AbstractContextManager[Any]:
@@ -59,7 +70,8 @@ class Validator(CaseEngine):
         if (self.state.iteration - 1) % self.state.epoch_length % processes.count() != processes.rank():
             return []
         with _scoring(self.predictor, None):
-            return _score(self.predictor, case, distances=False)
+            labelled = LabelledScan(self.predictor.task, case)
+            return labelled.score(labelled.predict(self.predictor), distances=False)
 
     def conclude(self) -> None:
         self.rows = [row for rows in processes.from_all(self.rows) for row in rows]
@@ -75,6 +87,10 @@ class Evaluator(CaseEngine):
         one_way_asd: measure ASD from prediction to label only, as the DCAC paper does.
         gland_slices: add the Dice on the slices that hold the label, the DCAC paper's protocol.
         replace: overwrite the scores that ``output_dir`` already holds.
+        masks: also write each prediction, as class numbers on its image's grid, to ``masks/SITE/CASE.ext``.
+
+    Example:
+        ``Evaluator(predictor, survey.cases_to_score(), "out", metadata["dgseg"]["training"], masks=True).run()``
     """
 
     def __init__(
@@ -87,11 +103,15 @@ class Evaluator(CaseEngine):
         gland_slices: bool = False,
         replace: bool = False,
         val_handlers: Sequence[Any] = (),
+        *,
+        masks: bool = False,
     ) -> None:
         super().__init__(predictor, cases, val_handlers, "Scoring")
         self.folder = as_path(output_dir, "output_dir")
-        if not replace and (self.folder / "cases.csv").exists():
-            raise DgsegError(f"{self.folder} already holds cases.csv. Choose another --output_dir, or remove it.")
+        self.masks = as_flag(masks, "keep_masks")
+        for name in ("cases.csv", "masks") if self.masks else ("cases.csv",):
+            if not replace and (self.folder / name).exists():
+                raise DgsegError(f"{self.folder} already holds {name}. Choose another --output_dir, or remove it.")
         self.training = training
         self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
 
@@ -105,9 +125,14 @@ class Evaluator(CaseEngine):
             "one_way_asd": self.options["one_way_asd"],
             "site_unseen": case["site"] not in self.training["source_sites"],
         }
+        labelled = LabelledScan(self.predictor.task, case)
         with _scoring(self.predictor, lambda: self._predict_partner(case)):
-            rows = _score(self.predictor, case, self.folder / "previews", **self.options)
-        return [model | row | protocol for row in rows]
+            mask = labelled.predict(self.predictor)
+        with io.atomic_path(self.folder / "previews" / labelled.site / f"{labelled.name}.png") as temporary:
+            labelled.preview(mask).save(temporary, "PNG", compress_level=3)
+        if self.masks:
+            self._write_mask(mask, labelled)
+        return [model | row | protocol for row in labelled.score(mask, **self.options)]
 
     def conclude(self) -> None:
         summary = summarise(self.rows)
@@ -116,6 +141,17 @@ class Evaluator(CaseEngine):
         logger.info(f"\n{format_summary(summary)}\nEvery case's scores are in {self.folder / 'cases.csv'}.")
         if sources := sorted({row["site"] for row in self.rows if not row["site_unseen"]}):
             logger.info(f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}.")
+
+    def _write_mask(self, mask: io.Mask, labelled: LabelledScan) -> None:
+        name = labelled.name + io.mask_suffix(labelled.scan, nifti=True)
+        io.write_mask(
+            self.folder / "masks" / labelled.site / name,
+            mask.classes,
+            labelled.scan,
+            structures=labelled.task.structures,
+            algorithm=(self.predictor.name[0], self.predictor.name[1]),
+            nifti=True,
+        )
 
     def _predict_partner(self, case: Mapping[str, Any]) -> None:
         if other := partner(case, self.cases):
