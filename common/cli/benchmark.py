@@ -1,33 +1,29 @@
 """``dgseg benchmark``."""
 
 import argparse
+import json
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from common.arguments import as_count
+from common.arguments import as_count, as_flag
 from common.errors import DgsegError
+from common.evaluation.reserved import refuse_reserved
 from common.store.catalogue import find_bundle
 
-_SET_BY_THE_BENCHMARK = {
-    "method": "Use --methods.",
-    "network_def#method": "Use --methods.",
-    "seed": "Use --seeds.",
-    "holdout": "Each site is held out in turn, or all but --sources.",
-    "within_site": "Add intra to --methods.",
-    "fold": "Add intra to --methods.",
-    "dataset_dir": "It is DATA.",
-    "output_dir": "Use -o.",
-    "bundle_root": "It is BUNDLE.",
-    "config_file": "Use --overlay.",
-}
+if TYPE_CHECKING:
+    from common.evaluation.variants import Definition
 
 
 class _Setting(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
-        namespace.settings = namespace.settings | {str(flag)[2:].replace("-", "_").replace("::", "#"): value}
+        namespace.settings = namespace.settings | {_key(str(flag)): value}
+
+
+def _key(text: str) -> str:
+    return text.removeprefix("--").replace("-", "_").replace("::", "#")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +35,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--methods",
         metavar="A,B",
-        help="compared with deepall; intra adds the intra-domain reference (default: the bundle's and its paper's)",
+        dest="rows",
+        action="extend",
+        type=lambda text: [[name] for name in _names(text)],
+        default=[],
+        help="compared with deepall: built-in names, intra, or my_package.MyMethod "
+        "(default: the bundle's and its paper's)",
+    )
+    parser.add_argument(
+        "--variant",
+        metavar=("NAME=METHOD", "CHANGE"),
+        dest="rows",
+        action="append",
+        nargs="+",
+        help="a method under a name of yours; each CHANGE is OPTION=VALUE, SETTING=VALUE or an overlay's file",
+    )
+    parser.add_argument(
+        "--masks", metavar="NAME=FOLDER", action="append", default=[], help="another tool's masks, as one more row"
+    )
+    parser.add_argument(
+        "--keep_masks",
+        "--keep-masks",
+        metavar="true",
+        nargs="?",
+        const=True,
+        default=False,
+        help="write each run's predicted masks",
     )
     parser.add_argument("--sources", metavar="S,T", help="train on these, test on the rest (default: leave one out)")
     parser.add_argument("--seeds", metavar="N", type=int, default=1, help="naming a winner takes 3 (default: 1)")
@@ -70,11 +91,37 @@ def _names(text: str | None) -> list[str]:
     return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
+def _masks(text: str) -> tuple[str, Path]:
+    name, _, folder = text.partition("=")
+    if not name.strip() or not folder:
+        raise DgsegError(f"--masks is {text!r}. Give a name and a folder, as in --masks nnunet=FOLDER.")
+    return name.strip(), Path(folder)
+
+
+def _definition(words: Sequence[str]) -> "Definition":
+    """From ``METHOD``, or from ``NAME=METHOD`` and its changes."""
+    from fire.parser import DefaultParseValue
+
+    from common.evaluation.variants import Definition
+
+    name, has_name, method = words[0].rpartition("=")
+    overlays, values = [], {}
+    for word in words[1:]:
+        key, has_value, text = word.partition("=")
+        if not has_value or Path(word).is_file():
+            overlays.append(word)
+            continue
+        try:
+            values[_key(key)] = json.loads(text)  # First, since Fire would leave `false` as text.
+        except ValueError:
+            values[_key(key)] = DefaultParseValue(text)
+    return Definition((name if has_name else method).strip(), method.strip(), tuple(overlays), values)
+
+
 def _benchmark(arguments: argparse.Namespace) -> int:
     bundle, seeds = find_bundle(arguments.bundle), as_count(arguments.seeds, "--seeds")
-    for key in arguments.settings:
-        if key in _SET_BY_THE_BENCHMARK:
-            raise DgsegError(f"The benchmark sets --{key} itself. {_SET_BY_THE_BENCHMARK[key]}")
+    masks, keep_masks = [_masks(text) for text in arguments.masks], as_flag(arguments.keep_masks, "--keep_masks")
+    refuse_reserved(arguments.settings)
     from fire.parser import DefaultParseValue
 
     from common.evaluation.benchmark import benchmark
@@ -84,6 +131,9 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     # Read as the training command reads them.
     settings = {key: DefaultParseValue(text) for key, text in arguments.settings.items()}
     recipe = Recipe(bundle, arguments.data, arguments.overlay, settings)
-    plan = Plan(recipe, arguments.output, _names(arguments.methods), arguments.sources, seeds)
+    methods = [_definition(words) for words in arguments.rows]
+    plan = Plan(
+        recipe, arguments.output, methods, sources=arguments.sources, seeds=seeds, masks=masks, keep_masks=keep_masks
+    )
     print(benchmark(plan, _names(arguments.device), arguments.typed))
     return 0

@@ -16,24 +16,44 @@ from torch.utils.flop_counter import FlopCounterMode
 from common import io
 from common.data import CaseCache, PatchSampler, Split
 from common.data.cases import Case
+from common.engines.prediction.scoring import Evaluator
 from common.engines.training.trainer import Trainer
 from common.errors import DgsegError
+from common.evaluation.comparison import INTRA
 from common.evaluation.embedding import same_site_share, tsne
 from common.evaluation.plan import Run
 from common.methods import Method
 from common.networks import ISW
 from common.networks.dynamic_heads import DACHead
 from common.networks.recording import recording
-from common.store.weights import load_tensors, load_weights
+from common.store.weights import load_tensors
 
 NOISE = 0.2
+VALIDATION = "validation"
 _PATCHES_A_VOLUME = 4
 _CODES_A_SITE, _POINTS_A_SITE = 200, 40
 _POOLED_SIDE = 8
 
 
+def score_validation_cases(run: Run, split: Split, evaluator: Evaluator) -> None:
+    """Without a test split, they are the only cases of the source sites that were not trained on."""
+    if split.validation and not split.source_test and run.method != INTRA:
+        Evaluator(
+            evaluator.predictor,
+            split.validation,
+            run.folder / VALIDATION,
+            evaluator.training,
+            one_way_asd=evaluator.options["one_way_asd"],
+            gland_slices=evaluator.options["gland_slices"],
+            replace=True,
+        ).run()
+
+
 def write_analysis(run: Run, config: ConfigParser) -> None:
-    """Raises if a phase of the method never began, as its scores would then be another method's."""
+    """Of a network with its trained weights.
+
+    Raises if a phase of the method never began, as its scores would then be another method's.
+    """
     trainer: Trainer = config.get_parsed_content("train#trainer")
     network, device = trainer.network, trainer.hardware.device
     history = load_tensors(run.folder / "checkpoint.pt")["trainer"]
@@ -42,7 +62,6 @@ def write_analysis(run: Run, config: ConfigParser) -> None:
             f"Its {' and '.join(skipped)} phase never began, so {run.folder} does not measure {run.method}. "
             "Check the method's options and --max_steps."
         )
-    load_weights(network, run.folder / "bundle")
     patches = _Patches(trainer.sampler, config.get_parsed_content("split"), device)
     patch = torch.rand(1, network.backbone.in_channels, *trainer.sampler.patch_size, device=device)
     with eval_mode(network):
@@ -136,7 +155,10 @@ def _embedding(network: Method, patches: _Patches) -> dict[str, Any]:
     return {
         "sites": sites,
         "views": {
-            name: {"points": layout.round(4).tolist(), "same_site": same_site_share(np.array(rows), sites, patients)}
+            name: {
+                "points": layout.astype(float).round(4).tolist(),
+                "same_site": same_site_share(np.array(rows), sites, patients),
+            }
             for (name, rows), layout in zip(views.items(), layouts, strict=True)
         },
     }

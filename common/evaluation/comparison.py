@@ -9,9 +9,20 @@ from typing import Any
 import numpy as np
 
 from common.evaluation.statistics import Estimate, holm, mean_of_sites, seed_noise, site_mean
+from common.evaluation.wording import listed
 
 BASELINE, INTRA = "deepall", "intra"
-_METRICS = {"dice": "Dice", "dice_gland_slices": "Dice on the gland's slices", "iou": "IoU", "asd": "ASD"}
+METRICS = {
+    "dice": "Dice",
+    "dice_gland_slices": "Dice on the labelled slices",
+    "iou": "IoU",
+    "asd": "ASD",
+    "hd95": "HD95",
+    "precision": "Precision",
+    "recall": "Recall",
+    "accuracy": "Mean accuracy",
+}
+DISTANCES = ("asd", "hd95")
 
 
 @dataclass
@@ -54,7 +65,7 @@ class Table:
 
     @property
     def is_distance(self) -> bool:
-        return self.metric == "asd"
+        return self.metric in DISTANCES
 
     @property
     def contenders(self) -> list[Line]:
@@ -65,7 +76,8 @@ class Comparison:
     """Every table of a benchmark. The first, Dice averaged over the structures, decides the verdict.
 
     Args:
-        rows: those of the benchmark's ``cases.csv``: one for each method, seed, case and structure.
+        rows: those of the benchmark's ``cases.csv``: one for each method, seed, case and structure. Another
+            tool's masks may have other seeds than the baseline.
         apart: methods that are compared with the baseline but not tested.
     """
 
@@ -75,7 +87,8 @@ class Comparison:
 
         self.apart = apart
         self.methods = sorted(distinct("method"), key=lambda name: (name != BASELINE, name in apart))
-        self.seeds, self.structures = sorted(distinct("seed")), distinct("structure")
+        self.seeds = {name: sorted({row["seed"] for row in rows if row["method"] == name}) for name in self.methods}
+        self.structures, self.unit = distinct("structure"), rows[0]["unit"]
         patients = dict(sorted({(row["site"], row["case"]): row["patient"] for row in rows}.items()))
         self.cases = list(patients)
         self.patient_of = np.array(list(patients.values()))
@@ -84,10 +97,18 @@ class Comparison:
         self._rows = {(row["method"], row["seed"], row["site"], row["case"], row["structure"]): row for row in rows}
 
         several = len(self.structures) > 1
-        self.tables = [self._table("dice", None, f"Dice (%), mean of {' and '.join(self.structures)}")] * several
-        for metric in (metric for metric in _METRICS if metric in rows[0]):
-            title = f"{_METRICS[metric]} ({rows[0]['unit'] if metric == 'asd' else '%'})"
-            self.tables += [self._table(metric, name, title + f", {name}" * several) for name in self.structures]
+        self.tables = [self._table("dice", None, f"Dice (%), mean of {listed(self.structures)}")] if several else []
+        for metric in (metric for metric in METRICS if metric in rows[0]):
+            for name in self.structures:
+                title = f"{self.heading(metric)}, {name}" if several else self.heading(metric)
+                self.tables.append(self._table(metric, name, title))
+
+    @property
+    def has_seeds(self) -> bool:
+        return any(len(seeds) > 1 for seeds in self.seeds.values())
+
+    def heading(self, metric: str) -> str:
+        return f"{METRICS[metric]} ({self.unit if metric in DISTANCES else '%'})"
 
     def count(self, site: str) -> tuple[int, int]:
         """The site's cases and patients."""
@@ -97,10 +118,10 @@ class Comparison:
     def scores(self, method: str, metric: str = "dice", structure: str | None = None) -> np.ndarray:
         """By seed and case."""
         names = self.structures if structure is None else [structure]
-        keys = itertools.product(self.seeds, self.cases, names)
+        keys = itertools.product(self.seeds[method], self.cases, names)
         cells = [self._rows[method, seed, site, case, name][metric] for seed, (site, case), name in keys]
         values = np.array([math.nan if cell == "" else float(cell) for cell in cells])
-        return values.reshape(len(self.seeds), len(self.cases), len(names)).mean(axis=2)
+        return values.reshape(-1, len(self.cases), len(names)).mean(axis=2)
 
     def _table(self, metric: str, structure: str | None, title: str) -> Table:
         scores = {method: self.scores(method, metric, structure) for method in self.methods}
@@ -112,7 +133,7 @@ class Comparison:
 
         def p(line: Line, gain: Estimate | None) -> float:
             # A missed case has no distance, so missing the hard ones would pass for being better.
-            comparable = np.array_equal(np.isnan(scores[line.method]), np.isnan(scores[BASELINE]))
+            comparable = np.array_equal(*(np.isnan(scores[name]).mean(axis=0) for name in (line.method, BASELINE)))
             return gain.p if gain and comparable else math.nan
 
         lines = table.contenders

@@ -1,163 +1,128 @@
-"""The numbers and pictures behind the report's figures. Positions are percentages of a figure's side."""
+"""The figures that compare methods by their scores and their masks."""
 
-import base64
-import json
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from io import BytesIO
-from pathlib import Path
-from statistics import fmean
-from typing import Any
+import textwrap
+from collections.abc import Collection, Mapping
 
 import numpy as np
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
 from PIL import Image
 
-from common.evaluation.comparison import INTRA, Comparison, Table
-from common.evaluation.plan import Plan, Run
+from common.evaluation.comparison import BASELINE, Comparison
+from common.evaluation.drawing import shown
+from common.evaluation.plan import Plan
+from common.io import preview
 from common.io.files import reading
 
-Figure = dict[str, Any]
+WIDTH = 7.2  # Inches: both columns of a journal's page.
+_TALLEST_PICTURE = 1.8
 _MOST_DOTS = 300
 
 
-class Axis:
-    """A scale that covers ``values`` and ends on round numbers."""
-
-    def __init__(self, values: Sequence[float], most_ticks: int = 5) -> None:
-        finite = [value for value in values if math.isfinite(value)]
-        low, high = min(finite), max(finite)
-        low, high = (low - 1, high) if low == high else (low, high)
-        power = 10 ** math.floor(math.log10((high - low) / most_ticks))
-        step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor * most_ticks >= high - low)
-        self.ticks = [step * index for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
-
-    def __call__(self, value: float) -> float:
-        return round(100 * float(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
-
-
-def gains(table: Table) -> Figure | None:
+def gains(comparison: Comparison, winners: Collection[str]) -> Figure:
     """Each method's difference from the baseline, in points, with both of its intervals."""
-    rows: list[Figure] = [
-        {
-            "line": line,
-            "value": 100 * line.gain.value,
-            "patients": [100 * end for end in line.gain.interval if math.isfinite(end)],
-            "seeds": [100 * end for end in line.gain_with_seeds.interval if math.isfinite(end)],
-        }
-        for line in table.lines
-        if line.gain and line.gain_with_seeds
-    ]
-    ends = [end for row in rows for end in (row["value"], *row["patients"], *row["seeds"])]
-    return {"rows": rows, "axis": Axis([-0.5, 0.5, *ends], 8)} if rows else None
+    lines = comparison.tables[0].lines[1:]
+    figure = Figure((WIDTH, 0.6 + 0.24 * len(lines)))
+    axes = figure.subplots()
+    for place, line in enumerate(lines):
+        assert line.gain and line.gain_with_seeds
+        colour = "#8b96a3" if line.apart else "#00795a" if line.method in winners else "#005ea0"
+        for gain, width in ((line.gain_with_seeds, 1), (line.gain, 4)):
+            axes.plot(100 * np.array(gain.interval), [place] * 2, color=colour, lw=width, solid_capstyle="butt")
+        axes.plot(100 * line.gain.value, place, "o", color=colour, markerfacecolor="white", markeredgewidth=1.5)
+    axes.axvline(0, color="black", linewidth=0.8, zorder=1)
+    axes.set_yticks(range(len(lines)), [shown(line.method) for line in lines])
+    axes.set(ylim=(len(lines) - 0.5, -0.5), xlabel=f"Dice points gained over {BASELINE}")
+    axes.grid(axis="x")
+    return figure
 
 
-def distributions(comparison: Comparison) -> Figure:
-    lines = comparison.tables[0].lines
-
-    def box(values: np.ndarray) -> Figure:
-        # Of very many cases, evenly spaced ranks, which keep the worst and the best.
-        ranks = np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)
-        jitter = np.random.default_rng(0).uniform(25, 75, len(ranks)).round()
-        return {
-            "quartiles": np.percentile(values, [25, 50, 75]),
-            "dots": list(zip(np.sort(values)[ranks], jitter, strict=True)),
-        }
-
-    return {
-        "axis": Axis([100, *(100 * line.scores.min() for line in lines)]),
-        "sites": {
-            site: {line.method: box(100 * line.scores[comparison.site_of == site]) for line in lines}
-            for site in comparison.sites
-        },
-    }
-
-
-def overlays(plan: Plan, comparison: Comparison) -> Iterator[Figure]:
-    """Each method's best, median and worst case under the first seed, by that seed's own Dice."""
-    for method in comparison.methods:
-        scores = comparison.scores(method)[0]
-        # A case with no label and no prediction scores 1, and shows nothing.
-        is_blank = sum(comparison.scores(method, count)[0] for count in ("tp", "fp", "fn")) == 0
-        order = np.lexsort((-scores, is_blank))[: max(np.count_nonzero(~is_blank), 1)]
-        cases = []
-        for rank, index in (("Best", order[0]), ("Median", order[len(order) // 2]), ("Worst", order[-1])):
-            site, name = comparison.cases[index]
-            runs = [run for run in plan.runs if run.method == method and run.seed == 0 and site in run.sites]
-            paths = [run.folder / "previews" / site / f"{name}.png" for run in runs]
-            picture = _embedded(next(filter(Path.exists, paths), paths[0]), "JPEG")
-            cases.append({"rank": rank, "site": site, "name": name, "dice": 100 * scores[index], "picture": picture})
-        yield {"method": method, "cases": cases}
+def distributions(comparison: Comparison, colours: Mapping[str, str]) -> Figure:
+    """A panel for each site, with a box and the cases' dots for each method."""
+    lines, sites = comparison.tables[0].lines, comparison.sites
+    columns = min(len(sites), 2)
+    rows = math.ceil(len(sites) / columns)
+    figure = Figure((WIDTH, rows * (0.75 + 0.24 * len(lines))))
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    lowest = min(100 * line.scores.min() for line in lines)
+    for axes, site in zip(panels, sites, strict=False):
+        scores = [np.sort(100 * line.scores[comparison.site_of == site]) for line in lines]
+        for place, values in enumerate(scores):
+            # Of very many cases, evenly spaced ranks, which keep the worst and the best.
+            dots = values[np.linspace(0, len(values) - 1, min(len(values), _MOST_DOTS)).round().astype(int)]
+            jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(dots))
+            axes.plot(dots, place + jitter, "o", color=colours[site], markersize=2.5, markeredgewidth=0, alpha=0.65)
+        low, median, high = np.percentile(scores, [25, 50, 75], axis=1)
+        places = np.arange(len(lines))
+        axes.barh(places, high - low, 0.66, low, color=colours[site], alpha=0.16)
+        axes.vlines(median, places - 0.38, places + 0.38, color="black", zorder=3)
+        axes.set_yticks(places, [shown(line.method) for line in lines])
+        axes.set(title=shown(site), xlabel="Dice (%)", xlim=(lowest - 2, 101), ylim=(len(lines) - 0.5, -0.5))
+        axes.grid(axis="x")
+    for axes in panels[len(sites) :]:
+        axes.remove()
+    return figure
 
 
-class Analyses:
-    """The runs' analyses, gathered by method. The intra-domain reference has only its cost."""
-
-    def __init__(self, plan: Plan, methods: Sequence[str]) -> None:
-        self.by_method: dict[str, list[tuple[Run, Figure]]] = {method: [] for method in methods}
-        for run in plan.runs:
-            with reading(run.analysis, "a run's analysis"):
-                self.by_method[run.method].append((run, json.loads(run.analysis.read_bytes())))
-
-    def distinct(self, key: str, method: str | None = None) -> list[str]:
-        found = [one[key] for name, runs in self.by_method.items() if method in (None, name) for _, one in runs]
-        return list(dict.fromkeys(filter(None, found)))
-
-    def costs(self) -> Iterator[Figure]:
-        for method, runs in self.by_method.items():
-            means = {key: fmean(one[key] for _, one in runs) for key in ("parameters", "flops", "bytes", "seconds")}
-            yield {"method": method, "runs": len(runs), **means}
-
-    def domain_codes(self) -> Iterator[Figure]:
-        for method, runs in self.by_method.items():
-            folds = defaultdict(list)
-            for run, analysis in runs:
-                if analysis["codes"] and method != INTRA:
-                    folds[run.sites].append(analysis)
-            if folds:
-                yield {"method": method, "folds": [code_tables(sites, seeds) for sites, seeds in folds.items()]}
-
-    def embeddings(self) -> Iterator[Figure]:
-        for method, runs in self.by_method.items():
-            if folds := [{"unseen": run.sites, **one["embedding"]} for run, one in runs if one["embedding"]]:
-                yield {"method": method, "folds": folds}
-
-    def masks(self) -> Iterator[Figure]:
-        for method, runs in self.by_method.items():
-            blocks = [
-                {"channels": block[0]["channels"], "densities": [100 * mask["density"] for mask in block]}
-                for block in zip(*(analysis["masks"] for _, analysis in runs), strict=True)
-            ]
-            if blocks:
-                sheet = runs[0][0].folder / "whitening_masks.png"
-                picture = _embedded(sheet, "PNG") if sheet.exists() else None
-                yield {"method": method, "blocks": blocks, "picture": picture, "run": runs[0][0]}
+def chosen_cases(comparison: Comparison) -> dict[str, int]:
+    """The places in ``comparison.cases`` of those to show, by the first seed's Dice under all methods."""
+    scores = np.array([comparison.scores(method)[0] for method in comparison.methods])
+    # A case with no label and no prediction scores 1, and shows nothing.
+    marked = sum(comparison.scores(method, count)[0] for method in comparison.methods for count in ("tp", "fp", "fn"))
+    pool = np.flatnonzero(marked) if np.any(marked) else np.arange(len(comparison.cases))
+    order = pool[np.argsort(-scores.mean(axis=0)[pool], kind="stable")]
+    chosen = {"Best": order[0], "Median": order[len(order) // 2], "Worst": order[-1]}
+    others = np.setdiff1d(pool, list(chosen.values()))
+    if len(scores) > 1 and len(others):
+        chosen["Most disputed"] = others[np.ptp(scores, axis=0)[others].argmax()]
+    return {rank: int(place) for rank, place in chosen.items()}
 
 
-def code_tables(unseen: Sequence[str], seeds: Sequence[Figure]) -> Figure:
-    """One fold's confusion matrix and each unseen site's ranking, in percent of the patches of all seeds."""
-    sources = seeds[0]["sources"]
-
-    def ranking(site: str) -> np.ndarray | None:
-        """By source site and rank."""
-        codes = np.array([code for analysis in seeds for code in analysis["codes"].get(site, [])])
-        if not len(codes):
-            return None
-        order = np.argsort(-codes, axis=1, kind="stable")
-        return 100 * np.array([(order == source).mean(axis=0) for source in range(len(sources))])
-
-    return {
-        "unseen": unseen,
-        "sources": sources,
-        "confusion": [None if (shares := ranking(site)) is None else shares[:, 0].tolist() for site in sources],
-        "patches": {site: sum(len(one["codes"].get(site, [])) for one in seeds) for site in [*sources, *unseen]},
-        "rankings": {site: shares.tolist() for site in unseen if (shares := ranking(site)) is not None},
-    }
+def examples(plan: Plan, comparison: Comparison) -> Figure:
+    """A row for each method, and the same cases in every row. Volumes show several slices, and so two cases a row."""
+    cases = list(chosen_cases(comparison).items())
+    step = len(cases) if plan.recipe.survey.task.kind == "picture" else 2
+    blocks = [dict(cases[start : start + step]) for start in range(0, len(cases), step)]
+    figure = Figure()
+    parts = figure.subfigures(len(blocks), squeeze=False).ravel()
+    heights = [_draw_cases(part, plan, comparison, block) for part, block in zip(parts, blocks, strict=True)]
+    figure.set_size_inches(WIDTH, 0.3 + len(blocks) * max(heights))
+    outlines = _outlines(comparison)
+    keys = [Line2D([], [], color=f"#{bytes(colour).hex()}", linewidth=3) for colour in outlines.values()]
+    figure.legend(keys, list(outlines), loc="outside lower center", ncols=min(len(keys), 5))
+    return figure
 
 
-def _embedded(path: Path, kind: str) -> str:
-    buffer = BytesIO()
+def _draw_cases(part: SubFigure, plan: Plan, comparison: Comparison, cases: Mapping[str, int]) -> float:
+    """Returns the inches of height that the pictures need."""
+    methods = comparison.methods
+    pictures = [[_preview(plan, method, *comparison.cases[place]) for place in cases.values()] for method in methods]
+    widths = [picture.width / picture.height for picture in pictures[0]]
+    panels = part.subplots(len(methods), len(cases), width_ratios=widths, squeeze=False)
+    for method, row, of_method in zip(methods, panels, pictures, strict=True):
+        dice = comparison.scores(method)[0]
+        for axes, picture, (rank, place) in zip(row, of_method, cases.items(), strict=True):
+            axes.imshow(picture, interpolation="none")
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            axes.set_xlabel(f"Dice {100 * dice[place]:.1f}", labelpad=2)
+            if method == methods[0]:
+                axes.set_title("\n".join([rank, *(shown(name, 22) for name in comparison.cases[place])]))
+        row[0].set_ylabel(textwrap.fill(shown(method), 16), fontweight="bold")
+    return 0.45 + len(methods) * (min((WIDTH - 0.5) / sum(widths), _TALLEST_PICTURE) + 0.22)
+
+
+def _preview(plan: Plan, method: str, site: str, name: str) -> Image.Image:
+    if method in plan.tools:
+        return plan.tools[method].preview((site, name))
+    runs = [run for run in plan.runs if run.method == method and run.seed == 0 and site in run.sites]
+    paths = [run.folder / "previews" / site / f"{name}.png" for run in runs]
+    path = next((path for path in paths if path.exists()), paths[0])
     with reading(path, "a picture"), Image.open(path) as picture:
-        # Full colour resolution, or the thin outlines would bleed.
-        picture.save(buffer, kind, quality=85, subsampling=0)
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        return picture.convert("RGB")
+
+
+def _outlines(comparison: Comparison) -> dict[str, tuple[int, int, int]]:
+    colours = preview.COLOURS
+    predicted = {f"predicted {name}": colours[index % len(colours)] for index, name in enumerate(comparison.structures)}
+    return predicted | {"label": preview.REFERENCE_COLOUR}

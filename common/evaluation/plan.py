@@ -8,13 +8,16 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
+from common import io
 from common.arguments import as_count, as_sites
 from common.data.cases import site_names, test_cases
 from common.data.split import FOLDS
 from common.errors import DgsegError, user_error
 from common.evaluation.comparison import BASELINE, INTRA
+from common.evaluation.names import check_distinct, file_name
+from common.evaluation.other_tools import Tool
 from common.evaluation.recipe import Recipe
-from common.methods import METHODS, method_class
+from common.evaluation.variants import Definition, Variant
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,11 @@ class Run:
     """One training run.
 
     Attributes:
-        method: as the tables name it, so ``intra`` too.
+        method: as the tables name it, so ``intra`` and variants too.
         sites: those that it is scored on.
         settings: its overrides of the recipe.
+        code: the digest of a user's own method.
+        keeps_masks: whether it must end with its predicted masks.
     """
 
     method: str
@@ -32,6 +37,8 @@ class Run:
     sites: tuple[str, ...]
     folder: Path
     settings: dict[str, Any]
+    code: str = ""
+    keeps_masks: bool = False
 
     def __str__(self) -> str:
         return f"{self.method}, {self.folder.parent.name}, seed {self.seed}"
@@ -42,10 +49,30 @@ class Run:
         return self.folder / "analysis.json"
 
     @property
-    def is_finished(self) -> bool:
+    def code_record(self) -> Path:
+        return self.folder / "method.sha256"
+
+    @property
+    def is_analysed(self) -> bool:
         record = self.folder / "run.json"
         written = all(path.exists() for path in (record, self.analysis, self.folder / "bundle"))
         return written and json.loads(record.read_bytes())["finished"]
+
+    @property
+    def lacks_masks(self) -> bool:
+        """Of a run that is scored."""
+        if not self.keeps_masks:
+            return False
+        kept = {(path.parent.name.strip(), io.case_name(path).strip()) for path in self.folder.glob("masks/*/*")}
+        return any((row["site"], row["case"]) not in kept for row in self.scores())
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_analysed and not self.lacks_masks
+
+    def scores(self, part: str = "") -> list[dict[str, Any]]:
+        """The rows of ``cases.csv``, in the run's folder or in its folder ``part``."""
+        return io.read_table(self.folder / part / "cases.csv", ("site", "case", "structure", "dice"))
 
     def open(self, recipe: Recipe, device: str) -> ConfigParser:
         return recipe.open(self.settings | {"output_dir": self.folder, "device": device})
@@ -54,23 +81,44 @@ class Run:
 class Plan:
     """Every method on every fold with every seed. All methods of a fold and seed share one split.
 
+    Args:
+        methods: names of methods, and definitions of variants.
+        masks: the name and folder of each set of masks from another tool.
+
     Attributes:
-        methods: the baseline, then the others in the order given.
+        variants: by name, the baseline and then the others in the order given.
         apart: those of them that see the target site, and so cannot win.
         cases: those that are scored, by site and name.
-        steps: after ``check``, the lengths of the baseline's runs. A recipe that counts epochs gives several.
+        steps: after ``check``, the lengths of the runs. A recipe that counts epochs gives several.
     """
 
     def __init__(
-        self, recipe: Recipe, output: Path, methods: Sequence[str] = (), sources: str | None = None, seeds: int = 1
+        self,
+        recipe: Recipe,
+        output: Path,
+        methods: Sequence[str | Definition] = (),
+        *,
+        sources: str | None = None,
+        seeds: int = 1,
+        masks: Sequence[tuple[str, Path]] = (),
+        keep_masks: bool = False,
     ) -> None:
         self.recipe = recipe
         self.output = output.expanduser()
         self.seeds = seeds
+        self.keep_masks = keep_masks
         self.steps: set[int] = set()
-        self.methods = list(dict.fromkeys([BASELINE, *(methods or recipe.own_methods)]))
-        self._check_names()
-        self.apart = [name for name in self.methods if name == INTRA or method_class(name).adapts_at_test_time]
+        definitions: list[Definition] = []
+        for method in [BASELINE, *(methods or recipe.own_methods)]:
+            definition = Definition(method, method) if isinstance(method, str) else method
+            if definition not in definitions:
+                definitions.append(definition)
+        variants = [Variant(recipe, definition) for definition in definitions]
+        tools = list(dict.fromkeys(name for name, _ in masks))
+        check_distinct([*(variant.name for variant in variants), *tools])
+        self.variants = {variant.name: variant for variant in variants}
+        self.apart = [variant.name for variant in variants if variant.is_apart]
+        self._check_options()
 
         cases = recipe.survey.cases
         self.all_sites = site_names(cases)
@@ -81,27 +129,31 @@ class Plan:
         if not self.sites:
             raise DgsegError("--sources names every site, so none is left to test on. Leave one out.")
         self.cases = {(site, case["case"]): case for site in self.sites for case in test_cases(cases, site)}
+        self.tools = {
+            tool: Tool(tool, [folder for name, folder in masks if name == tool], recipe.survey, self.cases)
+            for tool in tools
+        }
         folds = [tuple(self.sites)] if self.sources else [(site,) for site in self.sites]
         # Methods vary fastest, so that one which fails does so early.
         self.runs = [
             run
             for seed in range(seeds)
             for fold in folds
-            for name in self.methods
-            for run in self._runs(name, fold, seed)
+            for variant in variants
+            for run in self._runs(variant, fold, seed)
         ]
 
     def check(self) -> None:
         """Refuse a split that cannot be made, a folder of other runs, and a method that cannot be built."""
         built = set()
         for run in self.runs:
-            is_new = run.method not in built and not run.is_finished
+            is_new = run.method not in built and not run.is_analysed
             try:
                 config = run.open(self.recipe, "cpu")
-                config.get_parsed_content("run_folder")
-                if self.recipe.plain("init_from"):
+                self._check_folder(run, config)
+                if config.get_parsed_content("init_from"):
                     config.get_parsed_content("start")  # Refuses weights that have seen this run's tested sites.
-                if run.method == BASELINE:
+                if run.method == BASELINE or self.variants[run.method].changes:
                     self.steps.add(as_count(config.get_parsed_content("train#trainer#max_steps"), "max_steps"))
                 if is_new:
                     config.get_parsed_content("train#trainer").check_needs()
@@ -112,29 +164,35 @@ class Plan:
                 cause = str(user_error(error) or error.__cause__ or error).replace("--output_dir", "-o")
                 raise DgsegError(f"Nothing was trained, because one run ({run}) cannot be made. {cause}") from None
 
-    def _runs(self, name: str, sites: tuple[str, ...], seed: int) -> list[Run]:
-        method = BASELINE if name == INTRA else name
-        shared = {
-            "method": method,
-            "seed": seed,
-            "holdout": None,
-            "network_def#options": self.recipe.options_of(method),
-        }
+    def _check_folder(self, run: Run, config: ConfigParser) -> None:
+        remedy = f"If {run.method} now means something else, rename it or remove {run.folder.parents[1]}."
+        try:
+            config.get_parsed_content("run_folder")
+        except RuntimeError as error:
+            cause = user_error(error)
+            if cause and "other settings" in str(cause) and run.method != BASELINE:
+                raise DgsegError(f"{cause} {remedy}") from None
+            raise
+        has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "bundle"))
+        if has_begun and run.code_record.exists() and run.code_record.read_text() != run.code:
+            raise DgsegError(f"The code of {run.settings['method']} has changed since {run.folder} began. {remedy}")
 
+    def _runs(self, variant: Variant, sites: tuple[str, ...], seed: int) -> list[Run]:
         def run(fold_name: str, scored: tuple[str, ...], **split: Any) -> Run:
-            return Run(name, seed, scored, self.output / "runs" / name / fold_name / f"seed-{seed}", shared | split)
+            folder = self.output / "runs" / file_name(variant.name) / fold_name / f"seed-{seed}"
+            settings = variant.settings | {"seed": seed, "holdout": None} | split
+            return Run(variant.name, seed, scored, folder, settings, code=variant.code, keeps_masks=self.keep_masks)
 
         # Sites go as tuples, because MONAI would run text, also in a list, that begins with $ or @.
-        if name == INTRA:
+        if variant.name == INTRA:
             thirds = [(site, fold) for site in sites for fold in range(FOLDS)]
             return [run(f"within-{site}-{fold}", (site,), within_site=(site,), fold=fold) for site, fold in thirds]
         return [run(f"unseen-{sites[0]}" if len(sites) == 1 else "from-sources", sites, holdout=sites)]
 
-    def _check_names(self) -> None:
-        for name in self.methods:
-            if name != INTRA and name not in METHODS:
-                raise DgsegError(f"There is no method called {name!r}. Choose from: {', '.join([*METHODS, INTRA])}.")
-        takers = {*self.methods, self.recipe.own_methods[0]} - {INTRA}
-        for option in self.recipe.options:
-            if not any(option in self.recipe.options_of(name) for name in takers):
-                raise DgsegError(f"None of {', '.join(self.methods)} takes the option {option!r}. Correct or drop it.")
+    def _check_options(self) -> None:
+        """A bundle's own options may be for its default method, which need not be among those compared."""
+        for option, value in self.recipe.options().items():
+            is_own = (option, value) in self.recipe.own_options.items()
+            if not is_own and not any(option in variant.inherited for variant in self.variants.values()):
+                names = ", ".join(self.variants)
+                raise DgsegError(f"None of {names} takes the option {option!r} from the recipe. Correct or drop it.")

@@ -1,20 +1,22 @@
 """The training config that every run of a benchmark shares."""
 
 import copy
-import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
+from monai.bundle.utils import merge_kv
 
 from common.data import Survey
 from common.errors import DgsegError
+from common.evaluation.reserved import refuse_reserved
 from common.io.files import reading
-from common.methods import ABLATIONS, method_class
 from common.store.configs import check_format, read_config
 from common.store.resolver import literal
+
+_SPLIT_AND_SEED = ("seed", "holdout", "within_site", "fold")
 
 
 class Recipe:
@@ -23,6 +25,7 @@ class Recipe:
     Attributes:
         survey: the data set, checked once for all runs.
         own_methods: the method that the config trains by default, and its paper's.
+        own_options: the options in ``train.json`` itself.
     """
 
     def __init__(
@@ -30,21 +33,12 @@ class Recipe:
     ) -> None:
         check_format(bundle)
         self.bundle = bundle
-        self.overlays = [self._find_overlay(name) for name in overlays]
-        parser = ConfigParser({"_meta_": read_config(bundle, "metadata.json")})
-        files = [bundle / "configs" / "train.json", *self.overlays]
-        for path in files:
-            with reading(path, "a config"):
-                ConfigParser.load_config_file(path).items()
-        try:
-            parser.read_config(files)
-            parser.update(copy.deepcopy(dict(settings or {})))
-        except (LookupError, TypeError, ValueError) as error:
-            raise DgsegError(f"A setting names a part that {files[0]} does not have ({error}). Correct it.") from error
-        parser.update({"bundle_root": str(bundle), "dataset_dir": data.expanduser().absolute()})
-        self.config: dict[str, Any] = parser.get()
+        self.config = read_config(bundle, "train.json") | {"_meta_": read_config(bundle, "metadata.json")}
+        self.own_options = self.options()
+        changes = self.changes(overlays, settings or {})
+        refuse_reserved(name for name in changes if name in _SPLIT_AND_SEED)
+        self.config |= changes | {"bundle_root": str(bundle), "dataset_dir": data.expanduser().absolute()}
         self.name = str(self.config["_meta_"].get("name", bundle.name))
-
         self._survey: Survey | None = None
         self.open({})
         paper = read_config(bundle, "paper.json") if (bundle / "configs" / "paper.json").is_file() else {}
@@ -59,40 +53,46 @@ class Recipe:
             self._survey = survey
         return self._survey
 
+    def changes(self, overlays: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The top-level entries that these overlays, and then these settings, would change."""
+        pairs: list[tuple[str, Any]] = []
+        for path in map(self._find_overlay, overlays):
+            with reading(path, "a config"):
+                pairs += ConfigParser.load_config_file(path).items()
+        parser = self._parser({})
+        try:
+            for name, value in [*pairs, *copy.deepcopy(dict(settings)).items()]:
+                merge_kv(parser, name, value)
+        except (LookupError, TypeError, ValueError) as error:
+            raise DgsegError(f"A setting names a part that train.json does not have ({error}). Correct it.") from error
+        return {name: value for name, value in parser.get().items() if (name, value) not in self.config.items()}
+
     def open(self, settings: Mapping[str, Any]) -> ConfigParser:
         """The config of one run, checked and seeded."""
         if str(self.bundle) not in sys.path:
             sys.path.insert(1, str(self.bundle))  # As MONAI's runner does, for a bundle's own scripts.
-        parser = ConfigParser(copy.deepcopy(self.config))
-        parser.update(copy.deepcopy(dict(settings)))
+        parser = self._parser(settings)
         parser.parse()
         if self._survey is not None:
             parser.ref_resolver.resolved_content["survey"] = self._survey
         parser.get_parsed_content("initialize")
         return parser
 
-    def options_of(self, method: str) -> dict[str, Any]:
-        """Those of ``network_def#options`` that this method takes, and that its name does not fix."""
-        taken: set[str] = set()
-        for ancestor in method_class(method).__mro__:
-            parameters = inspect.signature(ancestor.__init__).parameters  # type: ignore[misc]
-            taken |= parameters.keys()
-            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-                break
-        taken -= ABLATIONS.get(method, {}).keys()
-        return {name: value for name, value in self.options.items() if name in taken}
-
-    @property
-    def options(self) -> dict[str, Any]:
-        options = self.plain("network_def#options") or {}
+    def options(self, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        options = self.plain("network_def#options", changes) or {}
         if not isinstance(options, dict):
             raise DgsegError(f"network_def#options is {options!r}. Give names and values, as in '{{\"pairs\": 16}}'.")
         return options
 
-    def plain(self, name: str) -> Any:
+    def plain(self, name: str, changes: Mapping[str, Any] | None = None) -> Any:
         """The entry with its references followed and nothing built; None if there is none."""
-        parser = ConfigParser(copy.deepcopy(self.config))
+        parser = self._parser(changes or {})
         return literal(parser, name, build=False) if name in parser else None
+
+    def _parser(self, settings: Mapping[str, Any]) -> ConfigParser:
+        parser = ConfigParser(copy.deepcopy(self.config))
+        parser.update(copy.deepcopy(dict(settings)))
+        return parser
 
     def _find_overlay(self, name: str) -> Path:
         configs = self.bundle / "configs"

@@ -1,5 +1,6 @@
 """The report: one page that needs no other file, no script and no network."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -9,13 +10,16 @@ import torch
 import common
 from common.evaluation import figures, tables
 from common.evaluation.analysis import NOISE
-from common.evaluation.comparison import BASELINE, INTRA, Comparison
+from common.evaluation.comparison import BASELINE
+from common.evaluation.drawing import PALETTE, Gallery, paper_style
+from common.evaluation.names import file_name
+from common.evaluation.network_figures import Analyses
 from common.evaluation.plan import Plan
-from common.evaluation.verdict import Verdict, counted, listed
-from common.io import preview
+from common.evaluation.results import Results
+from common.evaluation.tables import TextTable
+from common.evaluation.wording import counted, listed
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
-_PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a7a00", "#6b4fbb", "#333333")
+FIGURES = ("gains", "cases", "examples", "domain-code-*", "features-*", "whitening-*")
 _RECIPE = {
     "Steps a run": "train#trainer#max_steps",
     "Batch size": "batch_size",
@@ -35,7 +39,16 @@ _RECIPE = {
 }
 
 
-def render(plan: Plan, comparison: Comparison, verdict: Verdict, setting: str, command: str) -> str:
+def render(
+    results: Results,
+    command: str,
+    gallery: Gallery,
+    *,
+    headline: TextTable,
+    overviews: Sequence[TextTable],
+    others: Sequence[TextTable],
+) -> str:
+    """The page. Its figures are added to ``gallery``."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("common.evaluation"),
         autoescape=True,
@@ -44,35 +57,65 @@ def render(plan: Plan, comparison: Comparison, verdict: Verdict, setting: str, c
         lstrip_blocks=True,
     )
     environment.filters |= {"listed": listed, "counted": counted}
-    recipe, analyses = plan.recipe, figures.Analyses(plan, comparison.methods)
+    plan, recipe, analyses = results.plan, results.plan.recipe, Analyses(results.plan)
     entries = {label: recipe.plain(name) for label, name in _RECIPE.items()}
-    options = {name: recipe.options_of(name) for name in plan.methods if name != INTRA}
+    with paper_style():
+        drawn = _draw(results, analyses, gallery)
     return environment.get_template("report.html").render(
         plan=plan,
-        comparison=comparison,
-        verdict=verdict,
-        setting=setting,
+        results=results,
+        comparison=results.comparison,
+        verdict=results.verdict,
         command=command,
         baseline=BASELINE,
         tables=tables,
+        headline=headline,
+        overviews=overviews,
+        others=others,
         analyses=analyses,
         noise=NOISE,
-        gains=figures.gains(comparison.tables[0]),
-        distributions=figures.distributions(comparison),
-        overlays=figures.overlays(plan, comparison),
-        outlines=_outlines(comparison),
-        colours={site: _PALETTE[index % len(_PALETTE)] for index, site in enumerate(plan.all_sites)},
+        figures=drawn,
         augmentation=_steps(recipe.plain("train#trainer#augmentation")),
         recipe={label: _steps(entry) for label, entry in entries.items() if entry is not None},
-        options={name: _arguments(values) for name, values in options.items() if values},
+        definitions=_definitions(plan),
         versions=f"dgseg {common.__version__}, MONAI {monai.__version__}, torch {torch.__version__}",
     )
 
 
-def _outlines(comparison: Comparison) -> dict[str, tuple[int, int, int]]:
-    colours = preview.COLOURS
-    predicted = {f"predicted {name}": colours[index % len(colours)] for index, name in enumerate(comparison.structures)}
-    return predicted | {"label": preview.REFERENCE_COLOUR}
+def _draw(results: Results, analyses: Analyses, gallery: Gallery) -> dict[str, Any]:
+    plan, comparison = results.plan, results.comparison
+    colours = {site: PALETTE[index % len(PALETTE)] for index, site in enumerate(plan.all_sites)}
+    drawn: dict[str, Any] = {"gains": None, "codes": {}, "features": {}, "masks": list(analyses.masks())}
+    if len(comparison.methods) > 1:
+        drawn["gains"] = gallery.add("gains", figures.gains(comparison, results.verdict.winners))
+    drawn["cases"] = gallery.add("cases", figures.distributions(comparison, colours))
+    drawn["examples"] = gallery.add("examples", figures.examples(plan, comparison), photographs=True)
+    for method, figure in analyses.domain_codes():
+        drawn["codes"][method] = gallery.add(f"domain-code-{file_name(method)}", figure)
+    for method, figure in analyses.embeddings(colours):
+        drawn["features"][method] = gallery.add(f"features-{file_name(method)}", figure)
+    for entry in drawn["masks"]:
+        if entry["figure"]:
+            entry["figure"] = gallery.add(f"whitening-{file_name(entry['method'])}", entry["figure"])
+    return drawn
+
+
+def _definitions(plan: Plan) -> dict[str, list[tuple[str, str]]]:
+    """What each row stands for, where its name does not say it all."""
+    definitions = {}
+    for name, variant in plan.variants.items():
+        if variant.options or name != variant.definition.method:
+            changed = {key: plan.recipe.plain(key, variant.changes) for key in variant.changes}
+            changed.pop("network_def", None)
+            backbone = plan.recipe.plain("network_def#backbone", variant.changes)
+            if backbone != plan.recipe.plain("network_def#backbone"):
+                changed["backbone"] = backbone
+            definitions[name] = [(variant.method, _arguments(variant.options))]
+            definitions[name] += [("with", _arguments({key: value})) for key, value in changed.items()]
+    for name, tool in plan.tools.items():
+        seeds = counted(len(tool.seeds), "seed")
+        definitions[name] = [(f"Masks of {seeds}, from", ", ".join(map(str, tool.folders)))]
+    return definitions
 
 
 def _steps(entry: Any) -> list[tuple[str, str]]:
@@ -89,6 +132,6 @@ def _steps(entry: Any) -> list[tuple[str, str]]:
 
 def _arguments(entry: dict[str, Any]) -> str:
     def text(value: Any) -> str:
-        return ", ".join(name + f"({inside})" * bool(inside) for name, inside in _steps(value))
+        return ", ".join(f"{name}({inside})" if inside else name for name, inside in _steps(value))
 
     return ", ".join(f"{key}={text(value)}" for key, value in entry.items() if key[0] != "_" and key != "task")

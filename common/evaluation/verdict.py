@@ -1,11 +1,11 @@
 """Whether any method is really better than the baseline, in plain words."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from common.evaluation.comparison import BASELINE, Comparison, Line
 from common.evaluation.statistics import LEVEL
+from common.evaluation.wording import counted, listed
 
 FEWEST_SEEDS = 3
 
@@ -17,17 +17,9 @@ class Verdict:
     winners: list[str] = field(default_factory=list)
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def judge(comparison: Comparison) -> Verdict:
     """A difference in Dice is real if it passes the test over patients, and still does with the seeds' noise."""
-    lines, seeds = comparison.tables[0].contenders, len(comparison.seeds)
+    lines, seeds = comparison.tables[0].contenders, len(comparison.seeds[BASELINE])
     question = f"whether any method is really better than {BASELINE} on these sites"
     if not lines:
         return Verdict(f"No method competed with the baseline, so this benchmark cannot say {question}.")
@@ -44,12 +36,17 @@ def judge(comparison: Comparison) -> Verdict:
             f"This benchmark cannot say {question}.",
             [f"Only one patient was scored at {listed(lone)}, so nothing shows how patients differ there."],
         )
-    differing = sorted((line for line in lines if line.p < LEVEL), key=_points, reverse=True)
+    # Only another tool's masks can have fewer seeds than the baseline.
+    unjudged = [line.method for line in lines if len(line.seed_means) < FEWEST_SEEDS]
+    differing = [line for line in lines if line.p < LEVEL and line.method not in unjudged]
+    differing.sort(key=_points, reverse=True)
     real = [line for line in differing if line.p_with_seeds < LEVEL]
     winners = [line for line in real if _points(line) > 0]
     details = [_describe(line, comparison) for line in real]
     if lucky := [f"{line.method} ({_points(line):+.1f})" for line in differing if line.p_with_seeds >= LEVEL]:
         details.append(f"The gap in Dice of {listed(lucky)} holds over patients, but could be the luck of the seeds.")
+    if unjudged:
+        details.append(f"Judging {listed(unjudged)} takes masks from {FEWEST_SEEDS} or more seeds.")
     if not winners:
         details.append("Not shown better does not mean equal: the intervals give the gains that remain possible.")
         return Verdict(f"No method is shown to be really better than {BASELINE} on these sites.", details)

@@ -12,14 +12,17 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
 
 from ignite.engine import Events
+from monai.bundle import ConfigParser
 from tqdm import tqdm
 
+from common.engines.prediction.scoring import Evaluator
 from common.entry_points import set_up_command
 from common.errors import DgsegError, unwrapped
-from common.evaluation.analysis import write_analysis
+from common.evaluation.analysis import score_validation_cases, write_analysis
 from common.evaluation.plan import Run
 from common.evaluation.recipe import Recipe
-from common.io.files import writing
+from common.io.files import atomic_path, writing
+from common.store.weights import load_weights
 
 _LOG = "console.log"
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
@@ -120,15 +123,36 @@ def _serve(pipe: Connection, recipe: Recipe, device: str) -> None:
 def _make(run: Run, recipe: Recipe, device: str, pipe: Connection) -> None:
     with writing(run.folder):
         run.folder.mkdir(parents=True, exist_ok=True)
-        run.analysis.unlink(missing_ok=True)
         with (run.folder / _LOG).open("ab") as log:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
     config = run.open(recipe, device)
+    if not run.is_analysed:
+        _train(run, config, pipe)
+    if run.lacks_masks:  # They were not asked for when it was scored.
+        load_weights(config.get_parsed_content("network"), run.folder / "bundle")
+        _evaluator(run, config).run()
+
+
+def _train(run: Run, config: ConfigParser, pipe: Connection) -> None:
+    with writing(run.folder):
+        run.analysis.unlink(missing_ok=True)
+    if run.code:
+        with atomic_path(run.code_record) as temporary:
+            temporary.write_text(run.code)
     trainer = config.get_parsed_content("train#trainer")
     trainer.add_event_handler(
         Events.ITERATION_COMPLETED, lambda: pipe.send(trainer.state.iteration / trainer.max_steps)
     )
+    evaluator = _evaluator(run, config)
     config.get_parsed_content("training")
+    load_weights(trainer.network, run.folder / "bundle")
+    score_validation_cases(run, config.get_parsed_content("split"), evaluator)
     write_analysis(run, config)
+
+
+def _evaluator(run: Run, config: ConfigParser) -> Evaluator:
+    evaluator = config.get_parsed_content("test#evaluator")
+    evaluator.masks |= run.keeps_masks
+    return evaluator

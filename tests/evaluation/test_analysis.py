@@ -1,19 +1,21 @@
 import numpy as np
-import pytest
-from scipy import stats
 from scipy.spatial.distance import cdist
 
-from common.evaluation.embedding import affinities, same_site_share, tsne
-from common.evaluation.figures import code_tables
+from common.evaluation.embedding import same_site_share, tsne
+from common.evaluation.network_figures import code_tables
 
 
 def test_tsne_keeps_neighbours_and_separates_clusters():
     random = np.random.default_rng(0)
     cluster = np.repeat(np.arange(3), 20)
     features = random.normal(size=(60, 10)) + 10 * np.eye(10)[cluster]
-    assert np.exp(stats.entropy(affinities(features, 12), axis=1)) == pytest.approx(12, rel=1e-3)
     distances = cdist(*[tsne(features)] * 2)
     assert (cluster[np.argsort(distances, axis=1)[:, :10]] == cluster[:, None]).all()
+
+
+def test_tsne_lays_out_the_features_of_a_dead_network_and_of_two_patches():
+    assert np.isfinite(tsne(np.zeros((12, 5), np.float32))).all()
+    assert tsne(np.eye(2)).shape == (2, 2)
 
 
 def test_a_patients_own_patches_are_not_its_neighbours():

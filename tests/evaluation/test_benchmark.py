@@ -1,98 +1,37 @@
-import contextlib
-import io
-import json
 import re
 import shutil
 import sys
 from statistics import fmean
-from types import SimpleNamespace
 
 import pytest
 import torch
-from filelock import FileLock
 
-from common.cli import main
 from common.errors import DgsegError
 from common.evaluation.analysis import write_analysis
 from common.evaluation.plan import Plan
 from common.evaluation.recipe import Recipe
 from common.store.catalogue import find_bundle
+from tests.evaluation.builders import ODD, OPTIONS, SETTINGS, dgseg, written
 from tests.support import config, read_csv, read_json, run, same_tensors, shell, weights
-
-ODD = "@c_<i>&|5%"
-SETTINGS = {
-    "max_steps": 3,
-    "batch_size": 2,
-    "patch_size": [32, 32],
-    "encoder_weights": "none",
-    "train#trainer#max_epochs": 1,
-    "network_def#backbone": {
-        "_target_": "common.networks.UNet",
-        "spatial_dims": 2,
-        "in_channels": 3,
-        "channels": [4, 4, 8, 8],
-    },
-}
-OPTIONS = {"network_def#options": {"pairs": 2}}
-
-
-def dgseg(data, output, *more):
-    settings = [word for key, value in SETTINGS.items() for word in (f"--{key}", str(value))]
-    with contextlib.redirect_stderr(io.StringIO()) as errors:
-        status = main(["benchmark", "polyp", str(data), "-o", str(output), "--device", "cpu", *settings, *more])
-    return status, errors.getvalue()
-
-
-def written(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.fixture(scope="module")
-def data(phantoms, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("benchmark") / "data"
-    for source, site in (("synthetic_a", "a"), ("synthetic_b", "b"), ("synthetic_c", ODD)):
-        for path in (phantoms("polyp") / source).glob("*/*_00[0-4].*"):
-            (folder / site / path.parent.name).mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, folder / site / path.parent.name)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def bench(data):
-    """A benchmark in which one run is refused and one kills its process, and which is then repeated."""
-    output, flag, overlay = (data.with_name(name) for name in ("out", "flag", "overlay.json"))
-    dies = f"$@method == 'srw' and os.path.exists({str(flag)!r}) and os._exit(3)"
-    training = [dies, read_json(config("polyp"))["training"]]
-    overlay.write_text(json.dumps({"imports": ["$import os"], "training": training}))
-    words = ["--methods", "srw,intra,dcac", "--sources", "a,b", "--overlay", str(overlay)]
-    words += ["--network_def#options", str(OPTIONS["network_def#options"])]
-    locked = output / "runs" / "dcac" / f"unseen-{ODD}" / "seed-0"
-    locked.mkdir(parents=True)
-    flag.touch()
-    with FileLock(locked / ".lock"):
-        failure = dgseg(data, output, *words)
-    flag.unlink()
-    after_failure = written(output)
-    assert dgseg(data, output, *words)[0] == 0
-    return SimpleNamespace(output=output, words=words, overlay=overlay, failure=failure, after_failure=after_failure)
 
 
 def test_failed_runs_are_named_and_cost_only_themselves(bench):
     status, errors = bench.failure
     assert status == 1
-    assert "2 of 6 runs failed" in errors
+    assert "2 of 7 runs failed" in errors
     assert re.search(r"- dcac, .*Another process is training", errors)
     assert re.search(r"- srw, .*crashed.*console\.log", errors)
     assert not any(path.parent == bench.output for path in bench.after_failure)
-    kept = {path: time for path, time in bench.after_failure.items() if {"deepall", "intra"} & set(path.parts)}
-    assert sum(path.name == "analysis.json" for path in kept) == 4
-    assert kept.items() <= written(bench.output).items()
+    finished = [path.parent for path in bench.after_failure if path.name == "analysis.json"]
+    assert len(finished) == 5
+    for path in (folder / name for folder in finished for name in ("analysis.json", "checkpoint.pt")):
+        assert path.stat().st_mtime_ns == bench.after_failure[path]
 
 
 def test_a_repeat_redoes_nothing_and_other_settings_are_refused(bench, data):
     runs, report = written(bench.output / "runs"), (bench.output / "report.html").read_text()
     (bench.output / "report.html").unlink()
-    assert dgseg(data, bench.output, *bench.words)[0] == 0
+    assert dgseg(data, bench.output, *bench.words, "--keep_masks")[0] == 0
     assert (bench.output / "report.html").read_text() == report
     status, errors = dgseg(data, bench.output, *bench.words, "--max_steps", "4")
     assert status == 1
@@ -147,7 +86,7 @@ def test_the_report_is_whole_stands_alone_and_keeps_names_as_text(bench):
 
 def test_a_phase_that_never_began_is_an_error(bench, data, tmp_path):
     recipe = Recipe(find_bundle("polyp"), data, [str(bench.overlay)], SETTINGS | OPTIONS)
-    srw = Plan(recipe, tmp_path, ["srw"], "a,b").runs[1]
+    srw = Plan(recipe, tmp_path, ["srw"], sources="a,b").runs[1]
     shutil.copytree(bench.output / srw.folder.relative_to(tmp_path), srw.folder)
     parser = srw.open(recipe, "cpu")
     parser.get_parsed_content("train#trainer")
@@ -169,7 +108,7 @@ def test_by_default_each_site_is_left_out_and_the_papers_method_is_compared(data
 
 def test_a_recipe_that_counts_epochs_gives_each_fold_its_steps(data, tmp_path):
     recipe = Recipe(find_bundle("polyp"), data, settings=SETTINGS | {"max_steps": "$2 * len(@train#dataset)"})
-    plan = Plan(recipe, tmp_path, ["deepall"], "a")
+    plan = Plan(recipe, tmp_path, ["deepall"], sources="a")
     plan.check()
     assert plan.steps == {2 * 4}
 
@@ -187,6 +126,20 @@ def test_a_recipe_that_counts_epochs_gives_each_fold_its_steps(data, tmp_path):
         (["--sources", "z"], "not a site"),
         (["--sources", f"a,b,{ODD}"], "none is left"),
         (["--overlay", "papr.json"], "neither a file nor a config"),
+        (["--variant", "x=srw", "pears=2"], "The options of srw are: isw_stages"),
+        (["--variant", "x=srw", "seed=2"], "Use --seeds"),
+        (["--variant", "x=srw", "device=cpu"], "to the whole benchmark"),
+        (["--variant", "x=srw", "one_way_asd=true"], "could not be compared"),
+        (["--variant", "x=srw", "paper.json"], "changes test_fraction"),
+        (["--variant", "x=srw", "pairs=0"], "pairs is 0"),
+        (["--variant", "DCAC=dcac", "layout=cac"], "name of a built-in method"),
+        (["--variant", "srw", "pairs=2"], "name of a built-in method"),
+        (["--variant", "=srw"], "cannot name a row"),
+        (["--methods", "x=srw,X=dcac"], "Two rows are called x"),
+        (["--methods", "x=srw", "--masks", "x=."], "Two rows are called x"),
+        (["--variant", "x=srw", "pairs=3", "--network_def#options", "{'pairs': 2}"], "takes the option 'pairs'"),
+        (["--masks", "folder"], "Give a name and a folder"),
+        (["--masks", "x=absent"], "not a folder"),
         (["--device", "cuda:99"], "not available"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from common.evaluation import statistics, tables
+from common.evaluation import formats, statistics, tables
 from common.evaluation.comparison import Comparison
 from common.evaluation.statistics import holm, mean_of_sites, site_mean
 from common.evaluation.verdict import judge
@@ -119,7 +119,7 @@ def test_methods_that_see_the_target_come_last_and_never_win():
     comparison = Comparison(rows, apart=["intra", "endouda"])
     assert comparison.methods == ["deepall", "dcac", "intra", "endouda"]
     assert not judge(comparison).winners
-    text = tables.markdown(comparison, judge(comparison), "")
+    text = formats.markdown("", [], [tables.score_table(comparison, comparison.tables[0])])
     assert text.index("| dcac") < text.index(tables.APART) < text.index("| intra")
 
 
@@ -139,7 +139,7 @@ def test_missing_the_hard_cases_does_not_pass_for_a_better_distance():
     line = table.lines[1]
     assert (line.gain.value, line.undefined) == (0, {"small": 6})
     assert math.isnan(line.p)
-    assert tables.cells(table, line)[0].text == "1.45 [6]"
+    assert tables.score_table(comparison, table).rows[1].cells[0].text == "1.45 [6]"
 
 
 def test_a_site_of_one_patient_gives_no_interval_and_no_winner():
@@ -148,4 +148,15 @@ def test_a_site_of_one_patient_gives_no_interval_and_no_winner():
     verdict = judge(comparison)
     assert not verdict.winners
     assert "one patient was scored at small" in verdict.details[0]
-    assert "nan" not in tables.markdown(comparison, verdict, "") + tables.latex(comparison, "")
+    shown = [tables.score_table(comparison, comparison.tables[0])]
+    assert "nan" not in formats.markdown("", [], shown) + formats.latex("", shown)
+
+
+def test_masks_of_one_seed_are_tested_over_patients_but_cannot_win():
+    rows = rows_of(gaining({"nnunet": 0.1}), ("deepall", "nnunet"))
+    assert judge(Comparison(rows)).winners == ["nnunet"]
+    comparison = Comparison([row for row in rows if row["method"] == "deepall" or row["seed"] == 0])
+    line = comparison.tables[0].lines[1]
+    assert line.p < 0.001 and math.isnan(line.p_with_seeds)
+    assert not judge(comparison).winners
+    assert "Judging nnunet takes masks from 3 or more seeds." in judge(comparison).details
