@@ -53,9 +53,11 @@ def find_masks(folder: Path, survey: Survey) -> Iterator[MaskFile]:
         is_ours = output is not None and file.is_relative_to(output / "masks")
         if not has_suffix(file, IMAGE_SUFFIXES) or (output and output.is_relative_to(folder) and not is_ours):
             continue
-        inside = file.relative_to(folder.parent)
-        seeds = [int(found[1]) for part in inside.parts[1:-1] if (found := _SEED.fullmatch(part))]
+        inside = file.relative_to(folder)
+        seeds = [int(found[1]) for part in inside.parts[:-1] if (found := _SEED.fullmatch(part))]
         found_cases = index.of_input(inputs[file]) if file in inputs else index.named(inside)
+        if len(found_cases) > 1:
+            found_cases = index.named(folder.name / inside) or found_cases
         if found_cases:
             yield MaskFile(file, found_cases, seeds[-1] if seeds else -1, is_ours, values(file.parent, is_ours))
 

@@ -4,7 +4,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from common import io
 from common.data import Survey, Task
@@ -78,6 +78,12 @@ def test_names_that_repeat_between_sites_need_their_sites(tmp_path):
         scores(survey, write_masks(tmp_path / "flat", LESION, cases=cases))
 
 
+def test_the_folders_own_name_only_settles_a_tie(tmp_path):
+    assert dices(data_set(tmp_path, LESION), write_masks(tmp_path / "north", LESION)) == [1, 1, 1]
+    survey = data_set(tmp_path / "twins", LESION, [("north", "one"), ("south", "one")])
+    assert Tool("tool", [tmp_path / "north"], survey, {("north", "one"): survey.cases[0]}).preview(("north", "one"))
+
+
 def test_a_folder_of_dgseg_predict_is_read_by_its_table(tmp_path):
     cases = [("north", "one"), ("south", "one")]
     survey, out = data_set(tmp_path, LESION, cases), tmp_path / "out"
@@ -144,6 +150,18 @@ def test_a_bad_mask_is_named_and_never_dropped(tmp_path, spoil, message):
     spoil(folder / "two.png")
     with pytest.raises(DgsegError, match=message):
         scores(data_set(tmp_path, LESION), folder)
+
+
+def test_our_own_masks_are_upright_class_numbers_whatever_the_labels_hold(tmp_path):
+    task, classes = Task("picture", [[0], [2], [1]], {"outer": [1], "inner": [2]}), label_of(ZONES, 0)[..., 0]
+    upside_down = Image.Exif()
+    upside_down[ExifTags.Base.Orientation] = 3
+    for part, pixels in (("images", classes * 50), ("labels", np.uint8([0, 2, 1])[classes])):
+        (tmp_path / "data" / "a" / part).mkdir(parents=True)
+        Image.fromarray(pixels[::-1, ::-1]).save(tmp_path / "data" / "a" / part / "one.png", exif=upside_down)
+    save(tmp_path / "out" / "masks" / "a" / "one", classes)
+    (tmp_path / "out" / "cases.csv").write_text("case,site_unseen\none,True\n")
+    assert dices(Survey(tmp_path / "data", task), tmp_path / "out") == [1, 1]
 
 
 def test_an_unreadable_mask_stops_the_benchmark_before_any_training(data, tmp_path):
