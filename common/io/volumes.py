@@ -175,12 +175,14 @@ def header_fields(path: Path) -> dict[str, str]:
 
 def write_nifti(path: Path, classes: np.ndarray, scan: Scan) -> None:
     header = nib.Nifti1Header()
-    header.set_data_dtype(np.uint8)
+    header.set_data_dtype(classes.dtype)
     header.set_data_shape(classes.shape)
     if isinstance(scan.header, NiftiHeader):
         # Programs resolve a contradictory header differently; a copy is resolved as its image is.
         for field in _GEOMETRY_FIELDS:
             header[field] = scan.header.stored[field]
+        if classes.ndim == 4:
+            header["pixdim"][4] = 1  # The image's may be 0, which is no spacing for an axis.
     elif scan.affine is not None:
         header.set_xyzt_units("mm")
         header.set_sform(scan.affine, code="scanner")

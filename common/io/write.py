@@ -32,6 +32,13 @@ def check_on_grid(classes: np.ndarray, scan: Scan) -> None:
         )
 
 
+def check_name(path: Path, suffix: str, scan: Scan, what: str) -> None:
+    if not has_suffix(path, (suffix, suffix.removesuffix(".gz"))):
+        raise DgsegError(f"{path} is not a name for the {what} of {scan.name}. End it with {suffix}.")
+    if path.resolve() == Path(scan.name).resolve():
+        raise DgsegError(f"{path} is the image itself. Write its {what} to another folder.")
+
+
 def write_mask(
     path: PathLike,
     classes: np.ndarray,
@@ -50,11 +57,7 @@ def write_mask(
     check_on_grid(classes, scan)
     classes = classes.astype(np.uint8, casting="safe", copy=False)
     suffix = mask_suffix(scan, nifti)
-    path = Path(path)
-    if not has_suffix(path, (suffix, suffix.removesuffix(".gz"))):
-        raise DgsegError(f"{path} is not a name for the mask of {scan.name}. End it with {suffix}.")
-    if path.resolve() == Path(scan.name).resolve():
-        raise DgsegError(f"{path} is the image itself. Write its mask to another folder.")
+    check_name(Path(path), suffix, scan, "mask")
     with atomic_path(path) as temporary:
         if suffix == ".dcm":
             from common.io.dicom.seg import make_seg
