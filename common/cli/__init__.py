@@ -9,7 +9,7 @@ import common
 from common.cli import benchmark, export
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
-from common.errors import DgsegError, unwrapped
+from common.errors import DgsegError, require_own_package, unwrapped
 from common.store.catalogue import built_in_bundles, find_bundle
 
 
@@ -98,9 +98,10 @@ def _bundles(arguments: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    set_up_command()
     try:
+        require_own_package()
+        arguments = _parser().parse_args(argv)
+        set_up_command()
         with unwrapped():
             return arguments.command(arguments)
     except DgsegError as error:

@@ -10,7 +10,7 @@ from monai.bundle import ConfigParser
 from packaging.version import InvalidVersion, Version
 
 import common
-from common.errors import DgsegError
+from common.errors import DgsegError, require_own_package
 from common.store.catalogue import find_bundle
 
 FORMAT = 1
@@ -28,6 +28,7 @@ def read_config(bundle_root: str | Path, name: str) -> dict[str, Any]:
 
 def check_format(bundle_root: str | Path) -> None:
     """Refuse a bundle that states a later format, or a later dgseg, than this one."""
+    require_own_package()
     metadata = read_config(bundle_root, "metadata.json")
     try:
         stated = metadata.get("dgseg", {})
