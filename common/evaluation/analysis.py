@@ -21,7 +21,7 @@ from common.engines.training.trainer import Trainer
 from common.errors import DgsegError
 from common.evaluation.comparison import INTRA
 from common.evaluation.embedding import same_site_share, tsne
-from common.evaluation.plan import Run
+from common.evaluation.run import Run
 from common.methods import Method
 from common.networks import ISW
 from common.networks.dynamic_heads import DACHead

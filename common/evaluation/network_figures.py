@@ -16,7 +16,8 @@ from PIL import Image
 from common.evaluation.comparison import INTRA
 from common.evaluation.drawing import shown
 from common.evaluation.figures import WIDTH
-from common.evaluation.plan import Plan, Run
+from common.evaluation.plan import Plan
+from common.evaluation.run import Run
 from common.evaluation.wording import listed
 from common.io.files import reading
 

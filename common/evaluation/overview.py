@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from common.evaluation.analysis import VALIDATION
-from common.evaluation.comparison import DISTANCES, METRICS
+from common.evaluation.comparison import BASELINE, DISTANCES, METRICS
 from common.evaluation.results import Results
 from common.evaluation.tables import Cell, TextRow, TextTable, number
 from common.evaluation.wording import listed
@@ -80,13 +80,12 @@ class Overview:
         ]
 
     def _comparable_source_rows(self) -> list[dict[str, Any]]:
-        """Those of methods that scored the very cases which the baseline did, in the same runs."""
-        scored: dict[str, set[Any]] = {method: set() for method in self.results.comparison.methods}
+        """The baseline's cases in the baseline's runs, of the methods that scored them all."""
+        scored: dict[str, dict[Any, dict[str, Any]]] = {method: {} for method in self.results.comparison.methods}
         for row in self.results.source_rows:
-            scored[row["method"]].add((row["seed"], row["fold"], row["site"], row["case"]))
-        baseline = next(iter(scored.values()))
-        comparable = {method for method, cases in scored.items() if cases == baseline}
-        return [row for row in self.results.source_rows if row["method"] in comparable]
+            scored[row["method"]][row["seed"], row["fold"], row["site"], row["case"], row["structure"]] = row
+        wanted = scored[BASELINE].keys()
+        return [rows[key] for rows in scored.values() if rows.keys() >= wanted for key in wanted]
 
     def _note(self) -> str:
         note = (

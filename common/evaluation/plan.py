@@ -1,14 +1,11 @@
 """Which runs a benchmark needs, and whether they can be made."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
 
-from common import io
 from common.arguments import as_count, as_sites
 from common.data.cases import site_names, test_cases
 from common.data.split import FOLDS
@@ -17,65 +14,8 @@ from common.evaluation.comparison import BASELINE, INTRA
 from common.evaluation.names import check_distinct, file_name
 from common.evaluation.other_tools import Tool
 from common.evaluation.recipe import Recipe
+from common.evaluation.run import Run
 from common.evaluation.variants import Definition, Variant
-
-
-@dataclass(frozen=True)
-class Run:
-    """One training run.
-
-    Attributes:
-        method: as the tables name it, so ``intra`` and variants too.
-        sites: those that it is scored on.
-        settings: its overrides of the recipe.
-        code: the digest of a user's own method.
-        keeps_masks: whether it must end with its predicted masks.
-    """
-
-    method: str
-    seed: int
-    sites: tuple[str, ...]
-    folder: Path
-    settings: dict[str, Any]
-    code: str = ""
-    keeps_masks: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.method}, {self.folder.parent.name}, seed {self.seed}"
-
-    @property
-    def analysis(self) -> Path:
-        """The last file that a run writes."""
-        return self.folder / "analysis.json"
-
-    @property
-    def code_record(self) -> Path:
-        return self.folder / "method.sha256"
-
-    @property
-    def is_analysed(self) -> bool:
-        record = self.folder / "run.json"
-        written = all(path.exists() for path in (record, self.analysis, self.folder / "bundle"))
-        return written and json.loads(record.read_bytes())["finished"]
-
-    @property
-    def lacks_masks(self) -> bool:
-        """Of a run that is scored."""
-        if not self.keeps_masks:
-            return False
-        kept = {(path.parent.name.strip(), io.case_name(path).strip()) for path in self.folder.glob("masks/*/*")}
-        return any((row["site"], row["case"]) not in kept for row in self.scores())
-
-    @property
-    def is_finished(self) -> bool:
-        return self.is_analysed and not self.lacks_masks
-
-    def scores(self, part: str = "") -> list[dict[str, Any]]:
-        """The rows of ``cases.csv``, in the run's folder or in its folder ``part``."""
-        return io.read_table(self.folder / part / "cases.csv", ("site", "case", "structure", "dice"))
-
-    def open(self, recipe: Recipe, device: str) -> ConfigParser:
-        return recipe.open(self.settings | {"output_dir": self.folder, "device": device})
 
 
 class Plan:

@@ -7,7 +7,8 @@ from typing import Any
 from common.errors import DgsegError
 from common.evaluation.analysis import VALIDATION
 from common.evaluation.comparison import INTRA, Comparison
-from common.evaluation.plan import Plan, Run
+from common.evaluation.plan import Plan
+from common.evaluation.run import Run
 from common.evaluation.verdict import judge
 from common.evaluation.wording import counted, listed
 

@@ -19,8 +19,8 @@ from common.engines.prediction.scoring import Evaluator
 from common.entry_points import set_up_command
 from common.errors import DgsegError, unwrapped
 from common.evaluation.analysis import score_validation_cases, write_analysis
-from common.evaluation.plan import Run
 from common.evaluation.recipe import Recipe
+from common.evaluation.run import Run
 from common.io.files import atomic_path, writing
 from common.store.weights import load_weights
 
