@@ -8,6 +8,8 @@ from typing import Any
 
 from common.errors import DgsegError
 
+SERIES_HELP = "the series to take of each DICOM study: its number, its UID or a pattern for its description"
+
 
 def as_path(value: Any, setting: str) -> Path:
     if value is None or isinstance(value, bool):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import common
+from common.arguments import SERIES_HELP
 from common.cli import benchmark, export
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
@@ -24,7 +25,10 @@ def _predict(arguments: argparse.Namespace) -> int:
     settings = {"dataset_dir": arguments.inputs, "output_dir": arguments.output, "device": arguments.device}
     options = {"nifti": arguments.nifti, "previews": arguments.previews}
     with logging_redirect_tqdm():
-        open_config(bundle, "inference.json", **settings, **options).get_parsed_content("inference")
+        config = open_config(bundle, "inference.json", **settings, **options)
+        if arguments.series is not None:  # Past the config, which may have no such entry.
+            config.get_parsed_content("evaluator").series = arguments.series
+        config.get_parsed_content("inference")
     return 0
 
 
@@ -55,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("bundle", metavar="BUNDLE", help="a built-in name, or a trained bundle's folder or zip")
     predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth")
     predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv")
+    predict.add_argument("--series", metavar="S", help=SERIES_HELP)
     predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
     predict.add_argument("--no-previews", dest="previews", action="store_false", help="write no outline pictures")
     predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")

@@ -21,7 +21,7 @@ def _readable(survey: Survey, site: str) -> list[Case]:
 
 
 def site_rows(survey: Survey) -> list[dict[str, Any]]:
-    rows = []
+    task, rows = survey.task, []
     for site in site_names(survey.cases):
         cases = [case for case in survey.cases if case["site"] == site]
         found = [survey.findings[case["image"]] for case in _readable(survey, site)]
@@ -33,6 +33,7 @@ def site_rows(survey: Survey) -> list[dict[str, Any]]:
                 "patients": len({case["patient"] for case in cases}),
                 "unreadable": len(cases) - len(found),
                 "empty_labels": shares.count(0),
+                **({"channels": ", ".join(task.channels)} if task.kind != "picture" and len(task.channels) > 1 else {}),
                 "median_size": _median([findings.shape for findings in found], 4),
                 "median_spacing_mm": _median([findings.spacing for findings in found if findings.spacing], 3),
                 "median_foreground_percent": _median([(100 * share,) for share in shares], 3),

@@ -83,7 +83,7 @@ def _rows_of_one_folder(dataset_dir: Path, cases: list[Case], problems: list[str
     folder = dataset_dir.resolve()
     table = _find_table(dataset_dir)
     if table is None:
-        beside = _find_table(folder.parent, r"patients\.") if os.access(folder.parent, os.R_OK) else None
+        beside = _find_table(folder.parent, r"patients?\.") if os.access(folder.parent, os.R_OK) else None
         names = (folder.name, _as_spreadsheet_saves(folder.name))
         return [(table, row) for table, row in _read(beside, "site", "case", "patient") if row["site"] in names]
     if is_nnunet(dataset_dir):

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tqdm import tqdm
 from common import io
 from common.arguments import as_path, as_sites
 from common.data.cases import Case, find_cases, refuse, site_names, test_cases
+from common.data.nnunet import check_channel_order
 from common.data.orientation import to_working_axes, working_spacing
 from common.data.task import Task
 from common.errors import DgsegError
@@ -25,24 +26,38 @@ logger = logging.getLogger(__name__)
 
 # Each reader may hold a whole CT.
 READERS = min(os.cpu_count() or 1, 4)
+_INVERTED_BORDER = 0.8
+_INVERTED_CASES = 0.2  # of a site; a few close-ups may truly fill their frames
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What one readable case is like. Digests are of the pixels, whatever the file's format and axis order."""
+    """What one readable case is like. Digests are of the pixels, whatever the file's format and axis order.
+
+    A run's record holds a digest of the repr, so a field that joins it would stop earlier runs from resuming.
+    """
 
     image_digest: str
     label_digest: str
     shape: tuple[int, ...]
     spacing: tuple[float, ...] | None
     foreground_share: float
+    channels: int = field(default=1, repr=False)
+    border_share: float = field(default=0.0, repr=False)
 
 
 def _digest(array: np.ndarray, affine: np.ndarray | None) -> str:
     digest = hashlib.sha256()
-    for part in array if affine is None else to_working_axes(array, affine)[0]:
-        digest.update(np.ascontiguousarray(part).data)
+    for channel in [array] if affine is None else to_working_axes(array, affine):
+        for part in channel:
+            digest.update(np.ascontiguousarray(part).data)
     return digest.hexdigest()
+
+
+def _border_share(classes: np.ndarray) -> float:
+    """The share of a label's outermost pixels that are foreground."""
+    faces = [np.moveaxis(classes, axis, 0)[end] for axis in range(classes.ndim) for end in (0, -1)]
+    return float(sum(map(np.count_nonzero, faces)) / sum(face.size for face in faces))
 
 
 def _groups(cases: Iterable[Case], key: Callable[[Case], str]) -> list[list[Case]]:
@@ -77,6 +92,8 @@ class Survey:
                 self.warnings += warnings
                 if findings:
                     self.findings[case["image"]] = findings
+        self._find_swapped_channels()
+        self._find_inverted_labels()
         self._find_repeated_images()
         self._find_straddling_patients()
 
@@ -126,8 +143,35 @@ class Survey:
             shape,
             spacing,
             share,
+            channels=1 if scan.affine is None else len(scan.pixels),
+            border_share=_border_share(label.classes),
         )
         return findings, errors, warnings
+
+    def _find_swapped_channels(self) -> None:
+        if self.dataset_dir is None or self.task.kind == "picture":
+            return
+        for folder in (self.folder, *(self.folder / site for site in site_names(self.cases))):
+            try:
+                check_channel_order(folder, self.task.channels)
+            except DgsegError as error:
+                self.errors.append(str(error))
+
+    def _find_inverted_labels(self) -> None:
+        """What is segmented may fill most of an image, as Barrett's oesophagus does, but not its corners and edges."""
+        for site in site_names(self.cases):
+            cases = [case for case in self.cases if case["site"] == site and case["image"] in self.findings]
+            inverted = [case["label"] for case in cases if self.findings[case["image"]].border_share > _INVERTED_BORDER]
+            if len(inverted) > len(cases) * _INVERTED_CASES:
+                self.errors.append(
+                    f"The labels of site {site} seem inverted: in {len(inverted)} of {len(cases)}, such as "
+                    f"{inverted[0]}, the foreground runs all round the image's edge. Save them with the background "
+                    f"as {self.task.label_values[0][0]}."
+                )
+            else:
+                self.warnings += [
+                    f"{label} may be inverted: its foreground runs all round the image's edge." for label in inverted
+                ]
 
     def _find_repeated_images(self) -> None:
         readable = [case for case in self.cases if case["image"] in self.findings]

@@ -33,7 +33,7 @@ class Task:
 
     def read_scan(self, path: str | Path, series: str | int | None = None) -> io.Scan:
         """An input of this task. ``series`` names one of a DICOM study's: a number, a UID or a pattern."""
-        rule = io.SeriesRule(**self.series)
+        rule = io.SeriesRule.from_config(self.series)
         return io.read_scan(Path(path), self.kind, channels=self.channels, rule=rule, series=series)
 
     def read_label(self, path: str | Path, scan: io.Scan) -> io.Mask:

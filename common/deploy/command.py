@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
+from common.arguments import SERIES_HELP
 from common.entry_points import keep_freed_memory
 from common.errors import DgsegError
 
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         predictor = load_bundle(arguments.model, device=arguments.device)
         with tempfile.TemporaryDirectory(prefix="dgseg-") as scratch:
-            job = Job(predictor, arguments.input, arguments.output, Path(scratch))
+            job = Job(predictor, arguments.input, arguments.output, Path(scratch), series=arguments.series)
             SegmentationApp(job).run()
         job.conclude()
     except DgsegError as error:
@@ -72,6 +73,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         required=not models,
         help="a built-in name, or a trained bundle's folder or zip",
     )
+    parser.add_argument("--series", metavar="S", help=SERIES_HELP)
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:

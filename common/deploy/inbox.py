@@ -9,7 +9,8 @@ from pathlib import Path
 from common import io
 from common.errors import DgsegError
 from common.io.dicom.headers import Identity, identify
-from common.io.files import claims_dicom, walk
+from common.io.files import is_out_of_reach, may_be_slice, walk
+from common.io.formats import file_format
 
 
 def numbered_inputs(source: Path, kind: str, alias: Path) -> list[Path]:
@@ -18,9 +19,7 @@ def numbered_inputs(source: Path, kind: str, alias: Path) -> list[Path]:
     try:
         _link(source.absolute(), alias)
     except (DgsegError, OSError):
-        raise DgsegError(
-            "The input does not exist, or a folder in it cannot be opened. Check the path and its permissions."
-        ) from None
+        raise DgsegError("The input does not exist, or cannot be opened. Check the path and its permissions.") from None
     inputs = io.find_inputs(alias, kind)
     if not inputs:
         raise DgsegError("The input holds no DICOM image. For other formats, use `dgseg predict`.")
@@ -30,14 +29,18 @@ def numbered_inputs(source: Path, kind: str, alias: Path) -> list[Path]:
 def _link(source: Path, alias: Path) -> None:
     """``alias/2/17.dcm`` is the 17th entry, by name, of the 2nd."""
     source.stat()
-    top, files = (source, walk(source)) if source.is_dir() else (source.parent, iter([source]))
+    top, files = (source, walk(source, lenient=True)) if source.is_dir() else (source.parent, iter([source]))
     numbers: dict[Path, dict[str, int]] = defaultdict(dict)
     for file in files:
         link = alias
         for name in file.relative_to(top).parts:
             siblings = numbers[link]
             link /= str(siblings.setdefault(name, len(siblings) + 1))
-        if file.name.upper() != "DICOMDIR" and claims_dicom(file):
+        if is_out_of_reach(file):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            # It fails alone, as a link that leads nowhere and so shows no name. A slice's is still named as one.
+            link.with_suffix(".dcm" if may_be_slice(file) else ".lost").symlink_to("nowhere")
+        elif file_format(file) == "dicom":
             link.parent.mkdir(parents=True, exist_ok=True)
             link.with_suffix(".dcm").symlink_to(file)
 

@@ -14,7 +14,7 @@ from common.errors import DgsegError
 from common.io.dicom.seg import make_seg
 from common.io.dicom.series import without_descriptions
 from common.io.dicom.sr import make_sr
-from common.io.files import is_dicom
+from common.io.files import is_dicom, is_out_of_reach
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +24,26 @@ class Job:
 
     Args:
         scratch: an empty folder, which must last as long as the job.
+        series: the series to take of each study: its number, its UID or a pattern for its description.
     """
 
-    def __init__(self, predictor: Predictor, source: Path, output: Path, scratch: Path) -> None:
+    def __init__(
+        self, predictor: Predictor, source: Path, output: Path, scratch: Path, *, series: str | None = None
+    ) -> None:
         self.predictor = predictor
         self.inputs = numbered_inputs(source, predictor.task.kind, scratch / "input")
         self._output = output.absolute()
         self._scratch = scratch
+        self._series = series
         self._written = 0
         logger.info(f"Segmenting {len(self.inputs)} input(s) with {' '.join(predictor.name)} on {predictor.hardware}.")
 
     def read(self, path: Path) -> io.Scan:
+        if path.is_symlink() and is_out_of_reach(path):
+            raise DgsegError(f"{path} is a dead link, or a folder that cannot be opened. Mend or remove it.")
         if path.is_file() and not is_dicom(path):
             raise DgsegError(f"{path} is not DICOM, though it is named so. It may be damaged: export it again.")
-        return self.predictor.task.read_scan(path)
+        return self.predictor.task.read_scan(path, series=self._series)
 
     def write(self, prediction: Prediction) -> None:
         name, version = self.predictor.name

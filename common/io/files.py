@@ -89,6 +89,12 @@ def claims_dicom(path: Path) -> bool:
         return not has_suffix(path, IMAGE_SUFFIXES)
 
 
+def may_be_slice(dead_link: Path) -> bool:
+    """Whether what is out of reach is named as DICOM files are: with their extension, none, or a UID."""
+    suffix = dead_link.suffix.lower()
+    return not is_folder(dead_link) and (suffix in ("", *DICOM_SUFFIXES) or suffix[1:].isdecimal())
+
+
 def entries(folder: Path) -> list[Path]:
     with reading(folder, "a folder"):
         return sorted(entry for entry in folder.iterdir() if not is_clutter(entry))

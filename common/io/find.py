@@ -8,15 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from common.io.channels import channel_files, first_channel
-from common.io.files import PathLike, case_name, entries, existing, has_suffix, is_folder, is_out_of_reach, walk
+from common.io.files import (
+    PathLike,
+    claims_dicom,
+    entries,
+    existing,
+    is_folder,
+    is_out_of_reach,
+    may_be_slice,
+    walk,
+)
 from common.io.formats import VOLUME_FORMATS, file_format
 from common.io.read import check_kind
-from common.io.volumes import header_fields
+from common.io.text_headers import detached_voxels
 
 if TYPE_CHECKING:
     from common.io.dicom.headers import Identity
-
-_DETACHED_HEADERS = (".hdr", ".nhdr", ".mhd")
 
 
 class Found(NamedTuple):
@@ -67,7 +74,7 @@ def search(path: PathLike, kind: str, channels: Sequence[str] | None = ("image",
         # Pictures inside a study's folder are its viewer's thumbnails.
         studies = set(dicom)
         files["picture"] = [file for file in files["picture"] if studies.isdisjoint(file.parents)]
-    voxels = {data for name in VOLUME_FORMATS for file in files[name] for data in _detached_voxels(file)}
+    voxels = {data for name in VOLUME_FORMATS for file in files[name] for data in detached_voxels(file)}
     inputs = {first_channel(file, channels) for group in files.values() for file in group if file not in voxels}
     return Found(sorted(inputs.union(dicom)), [file for file in others if file not in voxels])
 
@@ -76,16 +83,17 @@ def input_files(path: PathLike, channels: Sequence[str] | None = ("image",)) -> 
     """Every file whose bytes make up an input: its channels, their detached voxels, or its folder's DICOM."""
     path = Path(path)
     if is_folder(path):
-        return [file for file in walk(path, lenient=True) if not is_folder(file) and file_format(file) == "dicom"]
+        inside = walk(path, lenient=True)
+        return [file for file in inside if (may_be_slice if is_out_of_reach(file) else claims_dicom)(file)]
     files = list(channel_files(path, channels).values()) or [path]
-    return [part for file in files for part in (file, *_detached_voxels(file))]
+    return [part for file in files for part in (file, *detached_voxels(file))]
 
 
 def kind_of_file(path: PathLike) -> str:
     """What an input is: "picture", "mr" or "ct" where DICOM says so, and otherwise "volume"."""
-    file = next(iter(input_files(existing(path), None)), Path(path))
-    if file_format(file) != "dicom":
-        return "volume" if file_format(file) in VOLUME_FORMATS else "picture"
+    path = existing(path)
+    if not path.is_dir() and file_format(path) != "dicom":
+        return "volume" if file_format(path) in VOLUME_FORMATS else "picture"
 
     from common.io.dicom.headers import read_frames
 
@@ -93,17 +101,6 @@ def kind_of_file(path: PathLike) -> str:
     if first is None or first.is_photograph:
         return "picture"
     return {"MR": "mr", "CT": "ct"}.get(first.get("Modality"), "volume")
-
-
-def _detached_voxels(file: Path) -> list[Path]:
-    if not has_suffix(file, _DETACHED_HEADERS):
-        return []
-    try:
-        fields = {} if has_suffix(file, (".hdr",)) else header_fields(file)
-        name = fields.get("datafile") or fields.get("elementdatafile") or f"{case_name(file)}.img"
-        return [data for data in (file.parent / name, file.parent / f"{name}.gz") if data.is_file()]
-    except OSError:
-        return []
 
 
 def _studies(folder: Path, found: dict[Path, Identity]) -> list[Path]:

@@ -12,7 +12,8 @@ from common.errors import DgsegError
 from common.io.files import PathLike, existing, is_dicom
 from common.io.formats import VOLUME_FORMATS, file_format
 from common.io.grid import describe, regrid, same_grid
-from common.io.pictures import PictureHeader, open_picture, turn_upright
+from common.io.picture_layers import turn_upright
+from common.io.pictures import PictureHeader, open_picture
 from common.io.plausibility import lost_header
 from common.io.scan import Mask, Scan
 from common.io.volumes import NiftiHeader, read_volume

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +20,7 @@ from common.io.formats import GZIP, file_format, first_bytes
 from common.io.grid import LPS_TO_RAS, channel_count, check_affine, same_grid, volume_shape
 from common.io.notes import Doubt
 from common.io.scan import Scan
+from common.io.text_headers import states_orientation
 
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 _QFORM_PRECISION = 0.5  # voxels; a float32 quaternion is coarse near the half turn that most scans have
@@ -148,29 +147,7 @@ def _read_itk(path: Path, channels: Sequence[str] | None) -> Scan:
         stored = np.moveaxis(stored, -1, 0)
     voxels = stored.reshape(count, *shape[2::-1]).astype(np.float32, order="C").transpose(0, 3, 2, 1)
     doubt = Doubt("The header gives no orientation; the axes were taken to run left, backwards and up.")
-    return Scan(voxels, affine, str(path), None, () if _states_orientation(path) else (doubt,))
-
-
-def _states_orientation(path: Path) -> bool:
-    """Whether an NRRD or MetaImage header places its axes in the patient. ITK makes up what it lacks."""
-    fields = header_fields(path)
-    if file_format(path) == "nrrd":
-        return bool(re.match("right|left|ras|las|lps", fields.get("space", ""), re.I)) and "spacedirections" in fields
-    return bool({"transformmatrix", "orientation", "rotation"} & fields.keys()) or (
-        fields.get("anatomicalorientation") == "RAI"  # MetaImage's name for the axes that ITK assumes
-    )
-
-
-def header_fields(path: Path) -> dict[str, str]:
-    """The text header of an NRRD or MetaImage file, under names in lower case and without spaces."""
-    fields = {}
-    with path.open("rb") as file:
-        while line := os.fsdecode(file.readline(2**16).strip()):
-            name, *value = re.split("[:=]", line, maxsplit=1)
-            fields[name.lower().replace(" ", "")] = "".join(value).strip()
-            if "elementdatafile" in fields:
-                break
-    return fields
+    return Scan(voxels, affine, str(path), None, () if states_orientation(path) else (doubt,))
 
 
 def write_nifti(path: Path, classes: np.ndarray, scan: Scan) -> None:

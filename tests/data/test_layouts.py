@@ -111,6 +111,20 @@ def test_riga_takes_the_first_rater_and_counts_the_rest(source, target):
         prepare("riga-plus", source, target.with_name("again"))
 
 
+def test_riga_as_downloaded_keeps_its_split(source, target):
+    for number, split in enumerate(("train", "test")):
+        save(source / f"RIGA/Male/image{number}.tif")
+        save(source / f"RIGA-mask/Male/image{number}-1.tif", np.array([0, 255, 128], np.uint8)[FUNDUS])
+        row = f"RIGA/Male/image{number}.tif,RIGA-mask/Male/image{number}.tif"
+        (source / f"Magrabia_{split}.csv").write_text(f"image,mask\n{row}\n")
+    assert "Every file was used" in prepare("riga-plus", source, target)
+    assert listed(target) == [("Magrabia", "Male_image0", "train"), ("Magrabia", "Male_image1", "test")]
+
+    (source / "Magrabia_test.csv").unlink()
+    with pytest.raises(DgsegError, match=r"Magrabia_test\.csv is missing"):
+        prepare("riga-plus", source, target.with_name("again"))
+
+
 def test_endouda_puts_each_light_in_a_site(source, target):
     for part, mask in (("train", LESION), ("val", LESION // 255), ("target", LESION * 0)):
         save_pair(source / part, "0.png", mask, ("image", "label"))

@@ -17,9 +17,9 @@ from tests.support import snapshot
 def run(tmp_path_factory, tmp_path, caplog):
     """Takes ``tmp_path``'s inputs through the steps, and gives the log."""
 
-    def run(bundle, output=tmp_path / "Okonkwo out"):
+    def run(bundle, output=tmp_path / "Okonkwo out", **options):
         caplog.set_level(logging.INFO, "common.deploy")
-        job = Job(load_bundle(bundle), tmp_path, output, tmp_path_factory.mktemp("scratch"))
+        job = Job(load_bundle(bundle), tmp_path, output, tmp_path_factory.mktemp("scratch"), **options)
         for path in job.inputs:
             with job.attempt(path):
                 job.write(job.predictor.segment(job.read(path)))
@@ -50,6 +50,21 @@ def test_bad_studies_fail_alone_and_unnamed(run, tmp_path):
     assert len(results(tmp_path / "Okonkwo out")) == 1
     with refused("3 of 4"):
         job.conclude()
+
+
+def test_the_series_is_chosen_or_named_and_a_dead_link_fails_alone(run, tmp_path):
+    for number in (4, 7):
+        attributes = {"SeriesInstanceUID": f"1.2.{number}", "SeriesNumber": number, "BodyPartExamined": "NGOZI HEAD"}
+        save_series(tmp_path / "study" / str(number), slices(**PATIENT, **attributes, SeriesDescription="t2 Okonkwo"))
+    (tmp_path / "study" / "Okonkwo.dcm").symlink_to(tmp_path / "Ngozi")
+    for series, number in ((None, 7), ("4", 4)):
+        job, log = run("prostate_mri", tmp_path / f"out{number}", series=series)
+        assert list(results(tmp_path / f"out{number}")) == [f"1.2.{number}"]
+        with refused("1 of 2"):
+            job.conclude()
+    assert "preferred to series 4 (MR, axial, 6 images) because it is the later" in log
+    assert "another body part: the head" in log and "input/1/3.dcm is a dead link" in log
+    assert "no series that matches" in run("prostate_mri", series="Ngozi")[1]
 
 
 def test_a_second_run_keeps_the_first_and_the_input(run, tmp_path):

@@ -9,7 +9,7 @@ from pydicom import FileMetaDataset, dcmread, uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import convert_color_space
 
-from common.io import Doubt, find_inputs, read_scan
+from common.io import find_inputs, read_scan
 from tests.io.builders import (
     AFFINE,
     PHOTO,
@@ -122,7 +122,7 @@ def test_transfer_syntaxes_and_bare_files(tmp_path, syntax):
     ("change", "phrases"),
     [
         (lambda s: s[:2] + s[3:], ("missing between", "IM1", "IM2", "6 mm")),
-        (lambda s: [*s, s[2]], ("duplicate", "IM2", "IM6")),
+        (lambda s: [*s, slices()[2]], ("duplicate", "IM2", "IM6")),
         (lambda s: s + slices(STORED[:1], SAGITTAL), ("IM6", "localiser")),
         (lambda s: s + slices(STORED[:1, :4]), ("IM6", "size")),
         (lambda s: s[:5] + slices(STORED, make_affine(spacing=(0.5, 0.8, 3.2)))[5:], ("evenly spaced",)),
@@ -130,7 +130,7 @@ def test_transfer_syntaxes_and_bare_files(tmp_path, syntax):
         (lambda s: slices(PixelSpacing=None), ("IM0", "PixelSpacing")),
         (lambda s: slices(Rows=40000, Columns=40000), ("over the limit",)),
         (lambda s: slices(ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), ("no series",)),
-        (lambda s: ct_slices(), ("axial T2", "(CT, axial, 6 images)")),
+        (lambda s: ct_slices(), ("an MR volume", "(CT, axial, 6 images)")),
         (lambda s: s + slices(PatientID="P2"), ("2 DICOM studies or patients",)),
     ],
 )
@@ -147,58 +147,6 @@ def test_a_damaged_end_slice_is_not_dropped(tmp_path, keep):
     assert find_inputs(tmp_path, "mr") == [tmp_path]
     with refused("IM5.dcm"):
         read_scan(tmp_path, "mr")
-
-
-def study(folder, make, *others, **wanted):
-    """The wanted series, numbered 9, among others that hold different pixels."""
-    for number, attributes in enumerate(others, 1):
-        series = make(STORED + 1, SeriesInstanceUID=f"1.2.4.{number}", SeriesNumber=number, **attributes)
-        save_series(folder, series, f"S{number}_")
-    return save_series(folder, make(SeriesNumber=9, **wanted))
-
-
-@pytest.mark.parametrize(
-    "wanted",
-    [
-        {"SeriesDescription": "AX T2 FRFSE"},
-        {"SeriesDescription": "", "EchoTime": 104, "RepetitionTime": 5000},
-    ],
-)
-def test_the_axial_t2_is_chosen(tmp_path, wanted):
-    others = [
-        {"affine": SAGITTAL},
-        {"SeriesDescription": "t1_tse_tra", "EchoTime": 10, "RepetitionTime": 600},
-        {"SeriesDescription": "", "ScanningSequence": "EP", "EchoTime": 90, "RepetitionTime": 4000},
-        {"SeriesDescription": "t2_haste_localizer"},
-        {"SeriesDescription": "t2_tse_fs_tra"},
-        {"SeriesDescription": "T2 map"},
-        {"ImageType": ["DERIVED", "SECONDARY"]},
-    ]
-    assert "Of 8 series, series 9" in assert_reads(study(tmp_path, slices, *others, **wanted)).notes[0]
-
-
-def test_the_chest_ct_is_chosen(tmp_path):
-    others = [
-        {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"], "SeriesDescription": "Chest"},
-        {"SeriesDescription": "Abdomen", "BodyPartExamined": "CHEST", "ConvolutionKernel": "B70f"},
-        {"SeriesDescription": "Thorax", "ConvolutionKernel": "B31f"},
-        {"SeriesDescription": "Lung MIP"},
-        {"SeriesDescription": "Lung", "affine": SAGITTAL},
-    ]
-    study(tmp_path, ct_slices, *others, SeriesDescription="Thorax", ConvolutionKernel="B70f")
-    assert "series 9" in assert_reads(tmp_path, STORED - 1024.0, kind="ct").notes[0]
-
-
-def test_series_are_listed_when_none_or_several_suit(tmp_path):
-    with refused("several series", "series 1 't2_tse_tra'", "series 9"):
-        read_scan(study(tmp_path / "a", slices, {}), "mr")
-    with refused("no series", "sagittal", "series 9 't1'"):
-        read_scan(study(tmp_path / "b", slices, {"affine": SAGITTAL}, SeriesDescription="t1"), "mr")
-
-
-def test_a_lone_series_of_another_kind_is_read_with_a_doubt(tmp_path):
-    scan = assert_reads(save_series(tmp_path, slices(STORED, SAGITTAL)), affine=SAGITTAL)
-    assert isinstance(scan.notes[0], Doubt) and "sagittal" in scan.notes[0]
 
 
 def test_a_volume_is_held_in_memory_once(tmp_path):

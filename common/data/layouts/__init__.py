@@ -31,7 +31,7 @@ LAYOUTS: dict[str, PublicLayout | Phantom] = {
     **{f"phantom-{name}": phantom for name, phantom in PHANTOMS.items()},
     "saml-prostate": PublicLayout(prostate.saml, "SITE/CaseNN.nii.gz with CaseNN_segmentation.nii.gz"),
     "dofe-fundus": PublicLayout(fundus.dofe, "Domain{1..4}/{train,test}/ROIs/{image,mask}/"),
-    "riga-plus": PublicLayout(fundus.riga_plus, "{BinRushed,Magrabia,MESSIDOR_Base{1..3}}.csv"),
+    "riga-plus": PublicLayout(fundus.riga_plus, "{BinRushed,Magrabia,MESSIDOR_Base{1..3}}_{train,test}.csv"),
     "ricord": PublicLayout(ricord.ricord, "MIDRC-RICORD-1A-SITE-N/STUDY/SERIES/*.dcm and one MD.ai JSON"),
     "endouda": PublicLayout(endoscopy.endouda, "{train,val,target}/{image,label}/"),
     "pranet-polyp": PublicLayout(endoscopy.pranet, "TrainDataset/ and TestDataset/, or {images,masks}/"),

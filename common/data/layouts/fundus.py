@@ -11,6 +11,7 @@ import numpy as np
 from common.data.layouts.dataset import Case
 from common.data.layouts.download import Download
 from common.data.layouts.pictures import picture_case, with_soft_edges
+from common.errors import DgsegError
 from common.io import read_scan, read_table
 
 _DOFE_SITES = ("Domain1", "Domain2", "Domain3", "Domain4")
@@ -30,21 +31,30 @@ def dofe(download: Download) -> Iterator[Case]:
 
 def riga_plus(download: Download) -> Iterator[Case]:
     for site in _RIGA_SITES:
-        table = download.root / f"{site}.csv"
-        if not table.is_file():
-            continue
-        download.take(table)
-        rows = read_table(table, required=("image", "mask"))
-        for row in rows:
-            image = download.root / row["image"]
-            if not row["mask"]:
-                download.leave_out(image, "unlabelled")
-                continue
-            label = download.root / (row["mask"].removesuffix(".tif") + "-1.tif")  # the first rater's
-            download.take(image, label)
-            # File names repeat between a site's subfolders, so the subfolder is part of the case's name.
-            name = f"{image.parent.name}_{image.stem}"
-            yield picture_case(download, site, name, image, label, _riga_coding)
+        for split, table in _riga_tables(download, site).items():
+            download.take(table)
+            for row in read_table(table, required=("image", "mask")):
+                image = download.root / row["image"]
+                if not row["mask"]:
+                    download.leave_out(image, "unlabelled")
+                    continue
+                label = download.root / (row["mask"].removesuffix(".tif") + "-1.tif")  # the first rater's
+                download.take(image, label)
+                # File names repeat between a site's subfolders, so the subfolder is part of the case's name.
+                name = f"{image.parent.name}_{image.stem}"
+                yield picture_case(download, site, name, image, label, _riga_coding, split)
+
+
+def _riga_tables(download: Download, site: str) -> dict[str, Path]:
+    """A site's tables by their split. A merged one was made on purpose, to use the site whole."""
+    merged = download.root / f"{site}.csv"
+    if merged.is_file():
+        return {"": merged}
+    tables = {split: download.root / f"{site}_{split}.csv" for split in ("train", "test")}
+    missing = [table for table in tables.values() if not table.is_file()]
+    if len(missing) == 1:
+        raise DgsegError(f"{missing[0]} is missing. Unpack the whole download, and keep its file names.")
+    return {} if missing else tables
 
 
 def _riga_coding(download: Download, label: Path) -> dict[int, int]:

@@ -20,7 +20,7 @@ from common.engines.prediction.results.ledger import Result
 from common.engines.prediction.review import ASSESSMENT
 from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
-from common.io.files import writing
+from common.io.files import real_path, writing
 from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Segmenter(CaseEngine):
         self.previews = as_flag(previews, "previews")
         self.series = series
         self._config = config_digest()
-        self._names = distinct_names(inputs)
+        self._names = distinct_names(inputs, predictor.task.channels)
         self._not_images = getattr(inputs, "not_images", 0)
         measured = [column for measure in predictor.measurements for column in measure.columns]
         self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *ASSESSMENT]))
@@ -97,7 +97,7 @@ class Segmenter(CaseEngine):
 
     def _segment_all(self, global_epoch: int) -> None:
         self._pending = {}
-        with open_results(self.folder, self._columns, {path.resolve() for path in self.cases}) as self._results:
+        with open_results(self.folder, self._columns, set(map(real_path, self.cases))) as self._results:
             try:
                 with map_in_threads(self._result, self.predictor, self.cases) as self._pending:
                     super().run(global_epoch)
@@ -127,7 +127,7 @@ class Segmenter(CaseEngine):
 
     def _result(self, predictor: Predictor, case: Path) -> Result:
         # Before it is read, so that an input which changes meanwhile is not taken for finished.
-        source = input_digest(case, self._own_paths)
+        source = input_digest(case, self._own_paths, predictor.task.channels)
         wanted = ["output", "preview"] if self.previews else ["output"]
         if record := self._results.finished(case, source, self._settings, wanted):
             return Result(record, is_skipped=True)

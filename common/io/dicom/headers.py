@@ -24,6 +24,7 @@ _GROUPS = {
     "EffectiveEchoTime": "MREchoSequence",
     "RepetitionTime": "MRTimingAndRelatedParametersSequence",
     "ConvolutionKernel": "CTReconstructionSequence",
+    "AnatomicRegionSequence": "FrameAnatomySequence",
 }
 MAX_FRAMES = 100_000
 _NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")

@@ -1,32 +1,52 @@
-"""Choosing, among a study's series, the one that a bundle is for."""
+"""What a series' headers say it is, in the words of the scanners' makers."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
-from common.errors import DgsegError
-from common.io.dicom.headers import Frame, study_of
-from common.io.notes import Doubt
-
-_T2 = r"(?<![a-z])s?t2"
-_NOT_T2 = r"t2\W?(\*|star)|flair|stir|tirm|map|adc|dwi|diff|trace|(?<![a-z])s?t1(?!\d)"
-_FAT_SUPPRESSED = r"(?<![a-z])fs(?![a-z])|fat.?sat|spair|spir"
-_SCOUT = r"locali[sz]|scout|survey|surview|topogram|(?<![a-z])loc(?![a-z])"
-_CHEST = r"chest|thora|lung|pulm"
-_ELSEWHERE = r"head|brain|skull|neck|abd|pelv|spine"
-_NOT_SLICES = r"(?<![a-z])(mip|minip)(?![a-z])|perfusion"
-_LUNG_KERNEL = r"lung|(?<![a-z])(b[lr]?[5-8]\d|i[5-7]0|fc5\d)"
+from common.io.anatomy import parts_named
+from common.io.dicom.headers import Frame
 
 
-@dataclass(frozen=True)
+def word(pattern: str) -> str:
+    """A pattern that matches only between what are not letters: descriptions join words with underscores."""
+    return rf"(?<![a-z])(?:{pattern})(?![a-z])"
+
+
+_PREFIX = r"(?<![a-z])([sed]|ax|tra|sag|cor)?"
+# In order: the first that matches decides.
+_WEIGHTINGS = {
+    "adc": r"adc|apparent",
+    "map": r"map",
+    "dwi": r"dwi|dti|diff|trace",
+    "flair": r"flair|dark.?fl",
+    "stir": r"stir|tirm",
+    "t2star": rf"t2[\W_]?(\*|star)|{word('swi|swan')}",
+    "t1": rf"{_PREFIX}t1(?!\d)|mp.?rage",
+    "t2": rf"{_PREFIX}t2",
+    "pd": word("pdw?|proton.density"),
+}
+_STEADY_STATE = rf"tru.?fi|true.?fisp|fiesta|ssfp|{word('b.?[ft]fe|trfi?')}"
+_SINGLE_SHOT = rf"haste|ss.?[ft]se|single.?shot|{word('ssh|fase')}"
+_SCOUT = rf"locali[sz]|scout|survey|surview|topogram|scanogram|{word('loc')}"
+_NOT_SLICES = rf"{word('mip|minip')}|perfusion"
+_SHARP = rf"lung|bone|sharp|edge|{word('y[abcd]')}|(?<![a-z])([bhiuq][lr]?[5-9]\d|fc(3[01]|[58]\d))"
+_PHASES = {
+    "plain": rf"nativ|plain|non.?con|unenh|without|{word('pre|wo|w/o')}",
+    "arterial": rf"arteri|{word('art')}",
+    "venous": rf"ven(ous|oes|ös)|portal|{word('pv|ven')}",
+    "delayed": rf"delay|{word('late')}",
+    "enhanced": rf"\+ ?c(?![a-z])|{word('post|gd|gad|km')}",
+}
+
+
+@dataclass(frozen=True, eq=False)
 class Series:
-    """The frames that share a SeriesInstanceUID, and what their headers say they are."""
+    """The frames that share a SeriesInstanceUID."""
 
     frames: list[Frame]
 
@@ -36,113 +56,141 @@ class Series:
         return self.frames[len(self.frames) // 2]
 
     def __str__(self) -> str:
-        get = self.typical.get
         return (
-            f"series {get('SeriesNumber', '?')} '{get('SeriesDescription', '')}' "
-            f"({get('Modality', 'no modality')}, {self.plane}, {len(self.frames)} images)"
+            f"series {'?' if self.number is None else self.number} '{self.description}' "
+            f"({self.typical.get('Modality', 'no modality')}, {self.plane}, {len(self.frames)} images)"
         )
+
+    @property
+    def description(self) -> str:
+        return str(self.typical.get("SeriesDescription", ""))
+
+    @property
+    def number(self) -> int | None:
+        number = self.typical.get("SeriesNumber")
+        return int(number) if isinstance(number, int) else None
 
     def says(self, pattern: str, *keywords: str) -> bool:
         """Whether the description, or another of the given attributes, matches a pattern."""
         text = " ".join(str(self.typical.get(key, "")) for key in ("SeriesDescription", *keywords))
         return re.search(pattern, text, re.IGNORECASE) is not None
 
+    @cached_property
+    def _axes(self) -> np.ndarray | None:
+        """Along a row, down a column, and across the slices."""
+        cosines = self.typical.get("ImageOrientationPatient", ())
+        return np.array([cosines[:3], cosines[3:], np.cross(cosines[:3], cosines[3:])]) if len(cosines) == 6 else None
+
     @property
     def plane(self) -> str:
-        cosines = self.typical.get("ImageOrientationPatient", ())
-        if len(cosines) != 6:
+        if self._axes is None:
             return "no orientation"
-        return ("sagittal", "coronal", "axial")[np.abs(np.cross(cosines[:3], cosines[3:])).argmax()]
+        return ("sagittal", "coronal", "axial")[np.abs(self._axes[2]).argmax()]
+
+    @cached_property
+    def _corners(self) -> np.ndarray:
+        positions = [frame.get("ImagePositionPatient", ()) for frame in self.frames]
+        return np.array([position for position in positions if len(position) == 3] or [(0, 0, 0)], float)
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """Each distinct position across the slices."""
+        return np.zeros(1) if self._axes is None else np.unique((self._corners @ self._axes[2]).round(1))
+
+    @property
+    def is_one_stack(self) -> bool:
+        """Whether it has one image at each position, and not several times or echoes."""
+        return len(self._levels) > 0.75 * len(self.frames)
+
+    @property
+    def length_mm(self) -> float:
+        return float(np.ptp(self._levels))
+
+    @property
+    def slice_mm(self) -> float:
+        """The slices' thickness, or else their distance."""
+        return float(self.typical.get("SliceThickness") or self.length_mm / max(len(self._levels) - 1, 1))
+
+    @property
+    def _sides_mm(self) -> np.ndarray:
+        spacing = np.broadcast_to(np.array(self.typical.get("PixelSpacing", 1), float), 2)
+        return spacing[::-1] * (self.typical.dataset.Columns, self.typical.dataset.Rows)
+
+    @property
+    def field_mm(self) -> float:
+        return float(self._sides_mm.max())
+
+    def lies_with(self, other: Series) -> bool:
+        """Whether both cover about the same place, as a repeat does and the next station or the other side not."""
+        if self._axes is None or other._axes is None:
+            return False
+        here, there = (s._corners.mean(axis=0) + s._sides_mm @ np.asarray(s._axes)[:2] / 2 for s in (self, other))
+        return bool((np.abs(self._axes @ (here - there)) <= np.r_[self._sides_mm / 4, self.length_mm / 2]).all())
 
     @property
     def is_localiser(self) -> bool:
         return "LOCALIZER" in self.typical.get("ImageType", ())
 
     @property
+    def is_volume(self) -> bool:
+        """Whether it is slices through the patient, and no scout, projection or watch on one slice."""
+        return len(self._levels) > 1 and not self.says(_SCOUT) and not self.says(_NOT_SLICES, "ImageType")
+
+    @property
     def is_original(self) -> bool:
         return "DERIVED" not in self.typical.get("ImageType", ())
 
     @property
-    def is_t2(self) -> bool:
-        get = self.typical.get
-        if self.says(_NOT_T2, "ImageType") or "EP" in get("ScanningSequence", ()):
-            return False
-        echo, repetition = get("EchoTime") or get("EffectiveEchoTime", 0), get("RepetitionTime", 0)
-        return self.says(_T2, "AcquisitionContrast") or (echo >= 70 and repetition >= 1000)
+    def is_fast(self) -> bool:
+        """Whether it is a single-shot or steady-state MR, which trades detail for speed."""
+        return self.says(f"{_SINGLE_SHOT}|{_STEADY_STATE}|h2d1", "SequenceName", "PulseSequenceName")
 
     @property
-    def may_be_chest(self) -> bool:
-        # The description comes first: a study of several regions often names one body part for them all.
-        if self.says(f"{_CHEST}|{_ELSEWHERE}"):
-            return self.says(_CHEST)
-        return self.says(_CHEST, "BodyPartExamined") or not self.says(_ELSEWHERE, "BodyPartExamined")
+    def is_fat_suppressed(self) -> bool:
+        return self.says(rf"{word('s?fs')}|fat.?sat|spair|spir", "ScanOptions")
+
+    @property
+    def is_sharp(self) -> bool:
+        """Whether a CT's kernel is one for lung or bone. The description counts only where none is stated."""
+        kernel = str(self.typical.get("ConvolutionKernel", ""))
+        return kernel in ("L", "D", "E") or re.search(_SHARP, kernel or self.description, re.IGNORECASE) is not None
+
+    @property
+    def weighting(self) -> str | None:
+        get = self.typical.get
+        named = next((name for name, words in _WEIGHTINGS.items() if self.says(words, "ImageType")), None)
+        if "EP" in get("ScanningSequence", ()) and named in (None, "t2"):
+            return "dwi"
+        named = named or next((n for n, words in _WEIGHTINGS.items() if self.says(words, "AcquisitionContrast")), None)
+        echo, repetition = get("EchoTime") or get("EffectiveEchoTime", 0), get("RepetitionTime", 0)
+        if named or not echo or not repetition or self.says(_STEADY_STATE):
+            return named
+        if repetition >= 1000 and echo >= 70:
+            return "flair" if get("InversionTime", 0) > 1500 else "t2"
+        return "t1" if repetition <= 800 and echo <= 30 else None
+
+    @property
+    def phase(self) -> tuple[str | None, bool]:
+        """The contrast phase that it is named as, and whether an agent is recorded."""
+        named = next((name for name, words in _PHASES.items() if self.says(words)), None)
+        return named, bool(self.typical.get("ContrastBolusAgent"))
+
+    @property
+    def described_parts(self) -> set[str]:
+        return parts_named(self.description)
+
+    @property
+    def coded_parts(self) -> set[str]:
+        get = self.typical.get
+        regions = [str(item.get("CodeMeaning", "")) for item in get("AnatomicRegionSequence", ())]
+        named = parts_named(" ".join([str(get("BodyPartExamined", "")), *regions]))
+        return named or ({"eye"} if get("Modality") == "OP" else set())
+
+    @property
+    def study_parts(self) -> set[str]:
+        return parts_named(" ".join(str(self.typical.get(key, "")) for key in ("StudyDescription", "ProtocolName")))
 
 
 def without_descriptions(message: str) -> str:
     """A message without the descriptions of the series that it lists, which are free text and may name a patient."""
     return re.sub(r"(series \S+) '.*?'(?= \([^(),]*, [a-z ]+, \d+ images\))", r"\1", message, flags=re.DOTALL)
-
-
-@dataclass(frozen=True)
-class _Target:
-    """What a kind of bundle needs of a series, and its tie-breakers in order."""
-
-    name: str
-    suits: Callable[[Series], bool]
-    prefers: tuple[Callable[[Series], bool], ...]
-
-
-_TARGETS = {
-    "mr": _Target(
-        "an axial T2",
-        lambda series: series.is_t2,
-        (lambda series: series.is_original, lambda series: not series.says(_FAT_SUPPRESSED, "ScanOptions")),
-    ),
-    "ct": _Target(
-        "an axial chest CT",
-        lambda series: series.may_be_chest and not series.says(_NOT_SLICES, "ImageType"),
-        (
-            lambda series: series.is_original,
-            lambda series: series.says(_CHEST, "BodyPartExamined"),
-            lambda series: series.says(_LUNG_KERNEL, "ConvolutionKernel"),
-        ),
-    ),
-}
-
-
-def choose_series(frames: list[Frame], kind: str, path: Path) -> tuple[list[Frame], tuple[str, ...]]:
-    """The frames of the series that suits ``kind``, with notes on the choice."""
-    if (studies := len({study_of(frame) for frame in frames})) > 1:
-        raise DgsegError(f"{path} mixes {studies} DICOM studies or patients. Give each a folder of its own.")
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[frame.get("SeriesInstanceUID")].append(frame)
-    every = [Series(group) for group in groups.values()]
-    target = _TARGETS[kind]
-    volumes = [s for s in every if s.typical.get("Modality") == kind.upper() and not s.is_localiser]
-    suited = [s for s in volumes if len(s.frames) > 1 and s.plane == "axial" and not s.says(_SCOUT) and target.suits(s)]
-    # A series given alone is the user's choice, and de-identification may have removed what identifies it.
-    if len(every) == 1 and volumes:
-        doubt = Doubt(f"By its header, {every[0]} does not look like {target.name}.")
-        return frames, () if suited else (doubt,)
-    if not suited:
-        raise DgsegError(
-            f"{path} holds no series that looks like {target.name}, which this bundle takes: "
-            f"{_listed(every, path)}. Check the bundle, or give a folder that holds only the right series."
-        )
-    for prefers in target.prefers:
-        suited = [series for series in suited if prefers(series)] or suited
-    if len(suited) > 1:
-        raise DgsegError(
-            f"{path} holds several series that look like {target.name}: {_listed(suited, path)}. "
-            "Give a folder that holds only the one to segment."
-        )
-    return suited[0].frames, (f"Of {len(every)} series, {suited[0]} was taken as {target.name}.",)
-
-
-def _listed(every: list[Series], path: Path) -> str:
-    places = [series.typical.path.parent for series in every]
-    return "; ".join(
-        f"{series} in {place.relative_to(path)}" if path in place.parents else str(series)
-        for series, place in zip(every, places, strict=True)
-    )

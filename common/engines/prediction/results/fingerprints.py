@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,13 @@ import common
 from common.engines.invocation import current_invocation
 from common.engines.prediction.predictor import Predictor
 from common.errors import DgsegError
-from common.io.files import claims_dicom, has_suffix, reading, walk
+from common.io import input_files
+from common.io.files import has_suffix, reading
 from common.store.configs import referenced_ids
 from common.store.unpacking import sha256
 
 # Where a bundle lies and runs. The precision that follows from the device counts apart.
 _INCIDENTAL = {"bundle_root", "device", "_meta_", "dataset_dir", "output_dir"}
-_DATA_FILE = re.compile(rb"^(?:ElementDataFile\s*=|data ?file:)[ \t]*(.*?)\s*$", re.IGNORECASE | re.MULTILINE)
-_MOST_HEADER_BYTES = 2**20
 
 
 def _digest(parts: Iterable[Any]) -> str:
@@ -30,7 +28,7 @@ def _digest(parts: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def input_digest(path: Path, ignored: Sequence[Path] = ()) -> str:
+def input_digest(path: Path, ignored: Sequence[Path] = (), channels: Sequence[str] = ("image",)) -> str:
     """Of every file that is read for an input. It is empty if one cannot be opened.
 
     Args:
@@ -38,41 +36,12 @@ def input_digest(path: Path, ignored: Sequence[Path] = ()) -> str:
     """
     try:
         with reading(path, "a file"):
-            return _digest(sha256(file) for file in _input_files(path, ignored))
+            top = path.resolve()
+            inside = [path / folder.relative_to(top) for folder in ignored if top in folder.parents]
+            files = [file for file in input_files(path, channels) if not any(map(file.is_relative_to, inside))]
+            return _digest(map(sha256, files)) if all(map(Path.is_file, files)) else ""
     except DgsegError:
         return ""
-
-
-def _input_files(path: Path, ignored: Sequence[Path]) -> Iterator[Path]:
-    if path.is_dir():
-        top = path.resolve()
-        inside = [path / folder.relative_to(top) for folder in ignored if top in folder.parents]
-        yield from (file for file in walk(path) if not any(map(file.is_relative_to, inside)) and claims_dicom(file))
-        return
-    if not path.is_file():
-        raise FileNotFoundError(path)
-    yield path
-    if has_suffix(path, (".hdr",)):
-        beside = (path.with_suffix(suffix) for suffix in (".img", ".IMG", ".img.gz"))
-        yield from filter(Path.is_file, beside)
-    elif has_suffix(path, (".mhd", ".nhdr", ".mha", ".nrrd")):
-        yield from (path.parent / name for name in _data_files(path))
-
-
-def _data_files(header: Path) -> list[str]:
-    """The files that a MetaImage or NRRD header names: one, a list, or a pattern with its range of numbers."""
-    with header.open("rb") as file:
-        text = file.read(_MOST_HEADER_BYTES)
-    if not (found := _DATA_FILE.search(text)) or found[1].upper() == b"LOCAL":
-        return []
-    value = found[1].decode(errors="surrogateescape")
-    if value.split()[0] == "LIST":
-        lines = text[found.end() :].decode(errors="surrogateescape").splitlines()
-        return [line.strip() for line in lines if line.strip()]
-    if pattern := re.fullmatch(r"(.*%\d*d\S*)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?", value):
-        first, last, step = map(int, pattern.group(2, 3, 4))
-        return [pattern[1] % number for number in range(first, last + (1 if step > 0 else -1), step)]
-    return [value]
 
 
 def outline_digest(mask: Path) -> str:
