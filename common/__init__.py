@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from common.engines.prediction.loading import load_bundle
     from common.engines.prediction.predictor import Prediction, Predictor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["DgsegError", "Prediction", "Predictor", "load_bundle"]
 
 # ONNX Runtime reports to its maker unless this is set before it starts. Only an ONNX export loads it.

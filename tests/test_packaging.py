@@ -6,7 +6,7 @@ import sys
 from tests.support import BUNDLES, ROOT, command_line, quick_settings, read_csv, shell
 
 LAYERS = ["io", "store", "data", "transforms", "networks", "losses", "methods", "metrics", "engines"]
-LAYERS += ["evaluation", "sharing", "deploy", "cli"]
+LAYERS += ["recipes", "evaluation", "sharing", "deploy", "cli"]
 
 
 def test_imports_point_only_up_the_layers():

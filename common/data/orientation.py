@@ -1,5 +1,7 @@
 """The axis order in which networks see volumes: axial slices, as a radiologist views them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from nibabel import affines, orientations
 
@@ -28,3 +30,8 @@ def working_spacing(affine: np.ndarray) -> tuple[float, ...]:
     """Millimetres along each working axis, rounded so that a header's precision cannot change a size."""
     sizes = affines.voxel_sizes(affine)[np.argsort(_to_working(affine)[:, 0])]
     return tuple(round(float(size), 4) for size in sizes)
+
+
+def working_affine(affine: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The affine of the view that ``to_working_axes`` gives of a volume of ``shape``."""
+    return affine @ orientations.inv_ornt_aff(_to_working(affine), shape)

@@ -73,7 +73,8 @@ def _contact_sheet(survey: Survey, cases: list[Case]) -> Image.Image:
     tiles = []
     for case in cases:
         scan, classes = task.read_case(case)
-        tiles.append(ImageOps.contain(io.render_preview(classes, scan, task.structures), (width - 4, width - 4)))
+        preview = io.render_preview(classes, scan, task.structures, descriptions=task.described)
+        tiles.append(ImageOps.contain(preview, (width - 4, width - 4)))
     height = max(tile.height for tile in tiles) + _CAPTION
     sheet = Image.new("RGB", (_SHEET_WIDTH, height * math.ceil(len(tiles) / columns)))
     for index, (case, tile) in enumerate(zip(cases, tiles, strict=True)):

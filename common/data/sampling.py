@@ -30,7 +30,7 @@ class PatchSampler:
             and shrink into view; one number, or one an axis.
         foreground_share: the share of each batch that is centred on the label's foreground.
         balance_sites: give each site an equal share of each batch, however few its cases.
-        context_slices: how many adjacent slices become the channels of a slice.
+        context_slices: how many adjacent slices of each channel become the channels of a slice.
         slices_beyond: if set, a slice that is centred on the foreground is equally likely any from the label's
             first to its last, or up to so many beyond. Otherwise the organ's small ends are rarely drawn.
     """
@@ -52,7 +52,7 @@ class PatchSampler:
         self.margin = np.ceil(self.patch_size * np.array(margin)).astype(int)
         self.foreground_share = foreground_share
         self.balance_sites = balance_sites
-        self.context_slices = context_slices
+        self.context_slices = max(context_slices, 1)
         self.slices_beyond = slices_beyond
         self._cases_by_site = [np.flatnonzero(dataset.site_of == site) for site in range(len(dataset.sites))]
 
@@ -80,7 +80,8 @@ class PatchSampler:
         if image.ndim - 1 > len(self.patch_size):
             depth = image.shape[1]
             level, point = (random.integers(depth), None) if point is None else self._slice_near(case, point, random)
-            image, label = image[0, adjacent_slices(int(level), depth, self.context_slices)], label[:, level]
+            slices = image[:, adjacent_slices(int(level), depth, self.context_slices)]
+            image, label = slices.reshape(-1, *image.shape[2:]), label[:, level]
         # Negative where the image is smaller than the patch, which then holds all of it.
         slack = np.array(image.shape[1:]) - self.patch_size
         low, high = np.minimum(slack, 0), np.maximum(slack, 0)

@@ -20,6 +20,8 @@ class Split:
     Args:
         within_site: use this site alone, as the papers' intra-domain reference does.
         fold: which third of that site's patients is tested.
+        fewest_validation: if the fraction gives fewer validation patients than this in all, more are taken, while
+            enough are left to train on.
 
     Attributes:
         train: the cases that the network learns from.
@@ -37,6 +39,7 @@ class Split:
         seed: int = 0,
         within_site: Any = None,
         fold: int = 0,
+        fewest_validation: int = 0,
     ) -> None:
         fractions = (validation_fraction, test_fraction)
         if not all(isinstance(part, int | float) and part >= 0 for part in fractions) or sum(fractions) >= 1:
@@ -50,6 +53,8 @@ class Split:
         sources = [case for case in cases if case["site"] not in self.held_out]
         if within_site is not None:
             sources = self._one_fold(cases, within_site, fold)
+        elif fold != 0:
+            raise DgsegError(f"--fold {fold} has no effect without --within_site. Name the site, or leave out --fold.")
         self._refuse_shared_patients(cases, sources)
 
         self.source_sites = site_names(sources)
@@ -58,6 +63,8 @@ class Split:
             patients = {case["patient"] for case in sources if case["site"] == site}
             self._set_aside(patients, "test", test_fraction, roles)
             self._set_aside(patients, "val", validation_fraction, roles)
+        if validation_fraction:
+            self._top_up_validation(sources, fewest_validation, roles)
         self.train, self.validation, self.source_test = (
             [case for case in sources if roles.get(case["patient"], "train") == role]
             for role in ("train", "val", "test")
@@ -98,6 +105,18 @@ class Split:
         if len(free) >= _FEWEST_PATIENTS_TO_SPARE_ONE:
             count = min(max(round(fraction * len(patients)), 1), len(free) - 1)
             roles.update(dict.fromkeys(free[:count], role))
+
+    def _top_up_validation(self, sources: list[Case], fewest: int, roles: dict[str, str]) -> None:
+        """Take patients from whichever site has the most left, and never a site's last."""
+        while list(roles.values()).count("val") < fewest:
+            free = [
+                {case["patient"] for case in sources if case["site"] == site} - roles.keys()
+                for site in self.source_sites
+            ]
+            largest = max(free, key=len, default=set())
+            if len(largest) < 2 or len(set().union(*free)) <= _FEWEST_PATIENTS_TO_SPARE_ONE:
+                return
+            roles[self._shuffled(largest)[0]] = "val"
 
     def _refuse_shared_patients(self, cases: list[Case], sources: list[Case]) -> None:
         source_site = {case["patient"]: case["site"] for case in sources}

@@ -47,7 +47,8 @@ class Job:
 
     def write(self, prediction: Prediction) -> None:
         name, version = self.predictor.name
-        seg = make_seg(prediction.mask, prediction.scan, self.predictor.task.structures, (name, version))
+        task = self.predictor.task
+        seg = make_seg(prediction.mask, prediction.scan, task.structures, (name, version), task.described)
         report = make_sr(
             seg,
             prediction.scan,
@@ -55,6 +56,7 @@ class Job:
             needs_review=prediction.status == "review",
             reason=self._without_folders(prediction.reason),
             assessment=prediction.assessment,
+            descriptions=task.described,
         )
         # Named by a new UID, so that nothing is overwritten. Neither appears until both are written.
         seg_path, report_path = (self._output / f"{seg.SOPInstanceUID}.{kind}.dcm" for kind in ("seg", "sr"))

@@ -9,10 +9,12 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from PIL import Image
 
+from common.data import Task
 from common.evaluation.comparison import BASELINE, Comparison
 from common.evaluation.drawing import shown
 from common.evaluation.plan import Plan
 from common.io import preview
+from common.io.description import colour_of
 from common.io.files import reading
 
 WIDTH = 7.2  # Inches: both columns of a journal's page.
@@ -88,7 +90,7 @@ def examples(plan: Plan, comparison: Comparison) -> Figure:
     parts = figure.subfigures(len(blocks), squeeze=False).ravel()
     heights = [_draw_cases(part, plan, comparison, block) for part, block in zip(parts, blocks, strict=True)]
     figure.set_size_inches(WIDTH, 0.3 + len(blocks) * max(heights))
-    outlines = _outlines(comparison)
+    outlines = _outlines(plan.recipe.survey.task)
     keys = [Line2D([], [], color=f"#{bytes(colour).hex()}", linewidth=3) for colour in outlines.values()]
     figure.legend(keys, list(outlines), loc="outside lower center", ncols=min(len(keys), 5))
     return figure
@@ -122,7 +124,8 @@ def _preview(plan: Plan, method: str, site: str, name: str) -> Image.Image:
         return picture.convert("RGB")
 
 
-def _outlines(comparison: Comparison) -> dict[str, tuple[int, int, int]]:
-    colours = preview.COLOURS
-    predicted = {f"predicted {name}": colours[index % len(colours)] for index, name in enumerate(comparison.structures)}
+def _outlines(task: Task) -> dict[str, tuple[int, ...]]:
+    predicted = {
+        f"predicted {name}": colour_of(name, index, task.described) for index, name in enumerate(task.structures)
+    }
     return predicted | {"label": preview.REFERENCE_COLOUR}

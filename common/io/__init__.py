@@ -1,6 +1,7 @@
 """Files to pixels with geometry, and back. No torch here; DICOM and ITK load when such a file is met."""
 
 from common.io.channels import input_name
+from common.io.description import Description
 from common.io.files import atomic_path, case_name, is_clutter
 from common.io.find import find_inputs, input_files, kind_of_file, list_cases
 from common.io.grid import pad_to_cover, regrid, same_grid
@@ -14,6 +15,7 @@ from common.io.tables import read_table, write_table
 from common.io.write import mask_suffix, write_mask
 
 __all__ = [
+    "Description",
     "Doubt",
     "Mask",
     "Scan",

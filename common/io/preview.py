@@ -9,12 +9,12 @@ from nibabel import orientations
 from nibabel.affines import voxel_sizes
 from PIL import Image, ImageFilter
 
+from common.io.description import Descriptions, colour_of
 from common.io.files import PathLike, atomic_path
 from common.io.grid import reorient
 from common.io.scan import Scan
 from common.io.write import check_on_grid
 
-COLOURS = ((255, 255, 0), (0, 255, 255), (255, 0, 255), (255, 128, 0))
 REFERENCE_COLOUR = (0, 110, 255)
 
 
@@ -24,8 +24,10 @@ def write_preview(
     scan: Scan,
     structures: Mapping[str, Sequence[int]],
     reference: np.ndarray | None = None,
+    *,
+    descriptions: Descriptions | None = None,
 ) -> None:
-    preview = render_preview(classes, scan, structures, reference)
+    preview = render_preview(classes, scan, structures, reference, descriptions=descriptions)
     with atomic_path(path) as temporary:
         preview.save(temporary, "PNG", compress_level=3)
 
@@ -38,6 +40,7 @@ def render_preview(
     *,
     size: int = 320,
     slices: int = 3,
+    descriptions: Descriptions | None = None,
 ) -> Image.Image:
     """Outlines on a picture, or on a row of frames or of axial slices seen from the feet.
 
@@ -45,6 +48,7 @@ def render_preview(
         reference: a label on the same grid, outlined in blue.
         size: the longer side of each panel, in pixels.
         slices: the most panels, spread over the slices or frames that hold the label, or else the mask.
+        descriptions: the structures' colours.
     """
     masks = [classes] if reference is None else [classes, reference]
     for mask in masks:
@@ -58,10 +62,10 @@ def render_preview(
     sheet = Image.new("RGB", (width * len(chosen), height))
     for place, (index, plane) in enumerate(zip(chosen, planes, strict=True)):
         panel = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR).convert("RGB")
-        for number, members in enumerate(structures.values()):
+        for number, (structure, members) in enumerate(structures.items()):
             if reference is not None:
                 _outline(panel, np.isin(masks[1][index], members), REFERENCE_COLOUR)
-            _outline(panel, np.isin(masks[0][index], members), COLOURS[number % len(COLOURS)])
+            _outline(panel, np.isin(masks[0][index], members), colour_of(structure, number, descriptions))
         sheet.paste(panel, (place * width, 0))
     return sheet
 
@@ -90,7 +94,7 @@ def _window(planes: np.ndarray) -> np.ndarray:
     return (np.clip((planes - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
 
 
-def _outline(panel: Image.Image, region: np.ndarray, colour: tuple[int, int, int]) -> None:
+def _outline(panel: Image.Image, region: np.ndarray, colour: tuple[int, ...]) -> None:
     inside = Image.fromarray(region.astype(np.uint8) * 255).resize(panel.size, Image.Resampling.NEAREST)
     edge = np.asarray(inside) > np.asarray(inside.filter(ImageFilter.MinFilter(3)))
     panel.paste(colour, mask=Image.fromarray(edge))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from common.io.live_picture import LivePicture
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,18 @@ class Scan:
     @property
     def is_clip(self) -> bool:
         return self.affine is None and self.pixels.ndim == 4
+
+    @cached_property
+    def frames(self) -> tuple[Scan, ...]:
+        """Each picture of a clip."""
+        return tuple(replace(self, pixels=frame) for frame in self.pixels.swapaxes(0, 1))
+
+    @cached_property
+    def live_picture(self) -> LivePicture | None:
+        """What the camera saw, without the screen around it. A black picture has none."""
+        from common.io.live_picture import find_live_pictures  # It loads SciPy.
+
+        return next(iter(find_live_pictures(self.pixels)), None)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The methods. A new one is a file with a :class:`Method` and an entry in ``METHODS``."""
 
 import copy
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,9 +56,30 @@ METHODS: dict[str, type[Method]] = {
 
 
 def method_class(name: str) -> type[Method]:
+    """One of ``METHODS``, or a user's own subclass of :class:`Method`, named as ``package.Class``."""
+    if isinstance(name, str) and "." in name:
+        return _imported_method(name)
     if not isinstance(name, str) or name not in METHODS:
-        raise DgsegError(f"There is no method called {name!r}. Choose from: {', '.join(METHODS)}.")
+        raise DgsegError(
+            f"There is no method called {name!r}. Choose from: {', '.join(METHODS)}; or name your own class, as in "
+            "my_package.MyMethod."
+        )
     return METHODS[name]
+
+
+def _imported_method(name: str) -> type[Method]:
+    module, _, class_name = name.rpartition(".")
+    try:
+        found = getattr(importlib.import_module(module), class_name, None)
+    except ModuleNotFoundError as error:
+        package = str(error.name).split(".")[0]
+        raise DgsegError(
+            f"The method {name} needs the Python package {package!r} ({error}). Install it, or put the folder that "
+            "holds it on PYTHONPATH."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise DgsegError(f"{module} has no subclass of common.methods.Method called {class_name}. Check the name.")
+    return found
 
 
 def build_network(

@@ -1,6 +1,6 @@
 """Scores against a label, their summary by site, and measurements of a mask. No torch."""
 
-from common.metrics.measurements import AreaShare, ComponentCount, VerticalCupToDiscRatio, VolumeMl
+from common.metrics.measurements import AreaShare, ComponentCount, VerticalCupToDiscRatio, VolumeMl, measurements_of
 from common.metrics.scores import score_case
 from common.metrics.summary import format_summary, summarise
 
@@ -10,6 +10,7 @@ __all__ = [
     "VerticalCupToDiscRatio",
     "VolumeMl",
     "format_summary",
+    "measurements_of",
     "score_case",
     "summarise",
 ]

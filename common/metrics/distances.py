@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from common.metrics.regions import extent
+from common.regions import extent
 
 
 def surface_distances(

@@ -5,13 +5,16 @@ A measurement has ``columns``, and is called with a mask and its scan to give a 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
+from common.data import Task
 from common.errors import DgsegError
 from common.io.scan import Mask, Scan
-from common.metrics.regions import components, extent, field_of_view, largest_component, select
+from common.regions import components, extent, largest_component, select
 
 Values = dict[str, float | int | None]
 
@@ -36,36 +39,65 @@ class VolumeMl(_OfClasses):
 
 
 class ComponentCount(_OfClasses):
-    """The number of separate parts; for a clip, the most in any frame.
+    """The number of separate parts; for a clip, the most in any frame. Parts that touch at a corner are one.
 
-    Parts that touch at a corner are one. Those under ``min_share`` of the image are not counted.
+    Args:
+        min_share: parts under this share of the image are not counted.
+        min_gap: parts that lie closer than this share of the image's shorter side are one.
+        live_picture: count only within an endoscope's live picture.
     """
 
-    def __init__(self, column: str, classes: Sequence[int], min_share: float = 0.0) -> None:
+    def __init__(
+        self,
+        column: str,
+        classes: Sequence[int],
+        min_share: float = 0.0,
+        *,
+        min_gap: float = 0.0,
+        live_picture: bool = False,
+    ) -> None:
         super().__init__(column, classes)
         self.min_share = min_share
+        self.min_gap = min_gap
+        self.live_picture = live_picture
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
-        counts = (
-            int(np.count_nonzero(components(region)[1] >= self.min_share * region.size))
-            for region in _frames(select(mask.classes, self.classes), scan)
-        )
-        return {self.column: max(counts)}
+        return {self.column: max(self._count(*pair) for pair in _frames(select(mask.classes, self.classes), scan))}
+
+    def _count(self, region: np.ndarray, frame: Scan) -> int:
+        live = frame.live_picture if self.live_picture else None
+        if live and live.is_framed:
+            region = (region & live.inside)[live.box]
+        _, sizes = components(region, corners=True)
+        if len(sizes) > 1 and (gap := round(self.min_gap * min(region.shape))) > 1:
+            joined, _ = components(ndimage.maximum_filter(region, gap), corners=True)
+            sizes = np.bincount(joined[region])[1:]
+        return int(np.count_nonzero(sizes >= self.min_share * region.size))
 
 
 class AreaShare(_OfClasses):
-    """The share, 0 to 1, of the endoscope's field of view; for a clip, the largest in any frame.
+    """The share, 0 to 1, of an endoscope's live picture; for a clip, the largest in any frame.
 
-    The black frame around the field counts in neither area. A wholly black picture gives None.
+    The screen around the live picture counts in neither area. A wholly black picture gives None.
+
+    Args:
+        live_picture: False gives the share of the whole picture.
     """
+
+    def __init__(self, column: str, classes: Sequence[int], *, live_picture: bool = True) -> None:
+        super().__init__(column, classes)
+        self.live_picture = live_picture
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
         if scan.affine is not None:
             raise DgsegError(f"{scan.name} is a volume, with no field of view for {self.column}. Give a picture.")
-        regions = _frames(select(mask.classes, self.classes), scan)
-        fields = map(field_of_view, _frames(np.moveaxis(scan.pixels, 0, -3), scan))
-        shares = [float(region[field].mean()) for region, field in zip(regions, fields, strict=True) if field.any()]
-        return {self.column: max(shares, default=None)}
+        shares = []
+        for region, frame in _frames(select(mask.classes, self.classes), scan):
+            if not self.live_picture:
+                shares.append(np.count_nonzero(region) / region.size)
+            elif live := frame.live_picture:
+                shares.append(np.count_nonzero(region & live.inside) / np.count_nonzero(live.inside))
+        return {self.column: float(max(shares)) if shares else None}
 
 
 class VerticalCupToDiscRatio:
@@ -82,8 +114,8 @@ class VerticalCupToDiscRatio:
     def __call__(self, mask: Mask, scan: Scan) -> Values:
         if mask.classes.ndim != 2:
             raise DgsegError(f"{scan.name} is not a single picture, which {self.column} needs. Give one frame.")
-        disc = largest_component(select(mask.classes, (1, 2)))
-        cup = largest_component(disc & (mask.classes == 2))
+        disc = largest_component(select(mask.classes, (1, 2)), corners=True)
+        cup = largest_component(disc & (mask.classes == 2), corners=True)
         return {self.column: _height(cup) / _height(disc) if disc.any() else None}
 
 
@@ -92,5 +124,31 @@ def _height(region: np.ndarray) -> int:
     return rows.stop - rows.start
 
 
-def _frames(array: np.ndarray, scan: Scan) -> np.ndarray:
-    return array if scan.is_clip else array[None]
+def _frames(region: np.ndarray, scan: Scan) -> Iterator[tuple[np.ndarray, Scan]]:
+    return zip(region, scan.frames, strict=True) if scan.is_clip else iter([(region, scan)])
+
+
+# What a task's descriptions can name. Each takes a column, the structure's classes and options.
+_MEASUREMENTS: dict[str, Any] = {
+    "volume_ml": VolumeMl,
+    "area_share": AreaShare,
+    "count": ComponentCount,
+    "vertical_cup_to_disc_ratio": lambda column, classes: VerticalCupToDiscRatio(column),
+}
+
+
+def measurements_of(task: Task) -> list[Any]:
+    """The measurements that the task states for its structures."""
+    measurements = []
+    for structure, description in task.described.items():
+        for name, column in description.columns(structure).items():
+            if name not in _MEASUREMENTS:
+                raise DgsegError(f"{name!r} is no measurement. For {structure}, use: {', '.join(_MEASUREMENTS)}.")
+            options = {
+                key: value for key, value in description.measurements[name].items() if key not in ("column", "code")
+            }
+            try:
+                measurements.append(_MEASUREMENTS[name](column, task.structures[structure], **options))
+            except TypeError as error:
+                raise DgsegError(f"The measurement {name} does not take the options {options}.") from error
+    return measurements

@@ -11,7 +11,7 @@ from nibabel.orientations import io_orientation
 
 from common.errors import DgsegError
 from common.metrics.distances import surface_distances
-from common.metrics.regions import extent, select
+from common.regions import extent, select
 
 _EMPTY = {(False, False): "", (True, False): "prediction", (False, True): "label", (True, True): "both"}
 

@@ -1,13 +1,13 @@
 """The configs of a trained bundle: what was really used, and nothing that tells of the training data."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
 
-from common.store.configs import read_config, referenced_ids
+from common.store.configs import ids_in_use, read_config
 from common.store.resolver import literal
+from common.store.runs import without_tracking
 
 # The model itself. Every config of a bundle holds the same, with no reference to a setting of one run.
 MODEL_IDS = ("task", "patch_size", "network_def", "preprocessing", "inferer", "postprocessing")
@@ -22,6 +22,8 @@ _BLANK = {
     "init_from": None,
     "sites": None,
     "device": "auto",
+    "series": None,
+    "fold": 0,
     "method": "@network_def#method",
     "train#dataset#data": "$@split.train",
     "validate#dataset#data": "$@split.validation",
@@ -32,16 +34,17 @@ _RESET_IN_TRAIN = ("train#dataset#spill_dir", "train#handlers")
 _ENTRY_POINTS = ("imports", "initialize", "finalize", "run", "train", "validate", "dataset_dir", "output_dir")
 
 
-def stored_configs(parser: ConfigParser, source: Path) -> dict[str, dict[str, Any]]:
+def stored_configs(parser: ConfigParser, source: Path, *, num_sites: int) -> dict[str, dict[str, Any]]:
     """``train.json``, ``evaluate.json`` and ``inference.json``, from the config that is training."""
     model = {name: literal(parser, name, keep=MODEL_IDS) for name in MODEL_IDS if name != "network_def"}
     model["network_def"] = literal(parser, "network", keep=MODEL_IDS)
+    model["network_def"]["num_sites"] = num_sites
     del model["network_def"]["encoder_weights"]
 
     configs = {
         name: ConfigParser(read_config(source, name)) for name in ("train.json", "evaluate.json", "inference.json")
     }
-    train = ConfigParser(copy.deepcopy(parser.get()))
+    train = ConfigParser(without_tracking(parser.get()))
     original = configs["train.json"]
     train.update({name: original[name] for name in _RESET + _RESET_IN_TRAIN if name in original})
     weights = literal(parser, "encoder_weights")
@@ -55,7 +58,5 @@ def stored_configs(parser: ConfigParser, source: Path) -> dict[str, dict[str, An
 
 def _in_use(config: dict[str, Any]) -> dict[str, Any]:
     """Without the entries that nothing refers to any more, such as a user's own name for a data folder."""
-    kept = {*_ENTRY_POINTS, *MODEL_IDS}
-    while new := {name.split("#")[0] for name in referenced_ids([config.get(key) for key in kept])} - kept:
-        kept |= new
+    kept = ids_in_use(config, [*_ENTRY_POINTS, *MODEL_IDS])
     return {key: value for key, value in config.items() if key in kept and key != "_meta_"}

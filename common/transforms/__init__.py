@@ -1,5 +1,6 @@
 """Preprocessing, augmentation of whole batches, and postprocessing, as MONAI dictionary transforms."""
 
+from common.transforms.aligned import AlignedPreprocessing
 from common.transforms.bigaug import RandBatchBigAugd, RandBatchElasticd
 from common.transforms.colour import RandBatchChannelDrawd, RandBatchColourJitterd
 from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
@@ -30,6 +31,7 @@ from common.transforms.preprocessing import (
 from common.transforms.spatial import RandBatchAffined
 
 __all__ = [
+    "AlignedPreprocessing",
     "CropAroundDiscd",
     "CropToLabelledSlicesd",
     "FlattenShadingd",

@@ -10,6 +10,7 @@ from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional
 
+from common.transforms.grids import plain
 from common.transforms.intensity import RandBatchIntensityd, choose_samples, uniform
 from common.transforms.resize import most_likely_class, resize_planes
 
@@ -71,12 +72,12 @@ class CropAroundDiscd(Transform):
         self.share = share
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        label = data["label"]
+        label = plain(data["label"])
         square = Square.around(Circle.of(label[0] > 0), self.share)
         shares = square.cut(torch.cat([label == number for number in range(3)]).float(), self.size)
         return {
             **data,
-            "image": square.cut(data["image"], self.size),
+            "image": square.cut(plain(data["image"]), self.size),
             "label": most_likely_class(shares, self.size)[None],
         }
 

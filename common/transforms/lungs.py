@@ -1,6 +1,6 @@
 """Keeping lung lesions out of the abdomen and the couch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,26 @@ from monai.transforms import Transform
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
-from common.transforms.postprocessing import largest_component
+from common.data.orientation import from_working_axes, to_working_axes, working_spacing
+from common.regions import largest_component
+from common.transforms.grids import affine_of
 
 # Against the largest pocket of air in the body. Less is bowel gas or a fold of skin.
 _SMALLEST_LUNG = 0.05
+# A section of the lungs on the first or last slice, against their largest, that shows them to be cut.
+_CUT_SECTION = 0.5
+_SHORTEST_LUNGS_MM = 110
 
 
-def find_lungs(volume: np.ndarray) -> np.ndarray:
-    """The large pockets of air that have the body before and behind them, in working axes."""
+def find_lungs(volume: np.ndarray, thinnest: int = 1) -> np.ndarray:
+    """The large pockets of air that have the body before and behind them, in working axes.
+
+    Args:
+        thinnest: what has fewer voxels than this from front to back, as the couch has, is no part of the body.
+    """
     air = volume <= threshold_otsu(volume.ravel())
-    body = largest_component(~air)
+    solid = ndimage.maximum_filter1d(ndimage.minimum_filter1d(~air, thinnest, axis=1), thinnest, axis=1)
+    body = largest_component(solid)
     # Not filled holes, as a narrow field of view cuts the lungs open at the sides.
     enclosed = np.maximum.accumulate(body, axis=1) & np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
     pockets, _ = ndimage.label(air & enclosed)
@@ -27,20 +37,38 @@ def find_lungs(volume: np.ndarray) -> np.ndarray:
     return (sizes > _SMALLEST_LUNG * sizes.max())[pockets]
 
 
+def _doubts_about_lungs(volume: np.ndarray, spacing: Sequence[float]) -> list[str]:
+    """Lesions are a share of whole lungs, so their volume means little if part of those is missing."""
+    sections = find_lungs(volume[:, ::2, ::2], thinnest=3).sum(axis=(1, 2))
+    if not sections.any():
+        return ["No lung was found."]
+    shown = sections[np.ptp(volume[:, ::2, ::2], axis=(1, 2)) > 0]
+    if max(shown[0], shown[-1]) > _CUT_SECTION * sections.max():
+        return ["The first or last slice cuts through the lungs, so the volume is incomplete. Send the whole series."]
+    height = np.count_nonzero(sections > _SMALLEST_LUNG * sections.max()) * spacing[0]
+    if height < _SHORTEST_LUNGS_MM:
+        return [f"The lungs are only {height:.0f} mm high. Check the slice spacing in the header."]
+    return []
+
+
 class KeepNearLungsd(Transform):
     """Remove from the probabilities in ``pred`` each connected lesion that lies wholly away from the lungs.
 
     A lesion that touches aerated lung is kept whole, however dense. If no lung is found, all are kept.
+    Lungs that are absent, cut off or impossibly short are added to ``doubts``.
     """
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scores = data["pred"]
-        lungs = find_lungs(np.asarray(data["image"][0]))
+        scores, affine = data["pred"], affine_of(data["image"])
+        volume = to_working_axes(np.asarray(data["image"]), affine)[0]
+        data = {**data, "doubts": [*data.get("doubts", ()), *_doubts_about_lungs(volume, working_spacing(affine))]}
+        lungs = find_lungs(volume)
         if not lungs.any():
             return dict(data)
+        near_lungs = from_working_axes(ndimage.maximum_filter(lungs, (1, 5, 5))[None], affine)[0]
         lesions, count = ndimage.label((scores[0] < 0.5).cpu().numpy())
         stray = np.ones(count + 1, bool)
-        stray[lesions[ndimage.maximum_filter(lungs, (1, 5, 5))]] = False
+        stray[lesions[near_lungs]] = False
         stray[0] = False
         scores = scores.masked_fill(torch.from_numpy(stray[lesions]).to(scores.device), 0)
         scores[0] = 1 - scores[1:].sum(dim=0)

@@ -7,34 +7,27 @@ import numpy as np
 from monai.transforms import Transform
 from scipy import ndimage
 
-from common.data.orientation import from_working_axes, to_working_axes
 from common.errors import DgsegError
-from common.transforms.resize import most_likely_class
+from common.regions import largest_component
+from common.transforms.grids import GridChange, plain
 
 
 class ToSourceMaskd(Transform):
-    """Interpolate the probabilities in ``pred`` back to the scan's grid, and take the likeliest class."""
+    """Interpolate the probabilities in ``pred`` back to the scan's grid, and take the likeliest class.
+
+    If the data has the key ``probabilities``, they are put there as well, on the scan's grid.
+    """
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan, scores = data["scan"], data["pred"]
-        if tuple(scores.shape[1:]) != data["working_shape"]:
+        image, scores = data["image"], plain(data["pred"])
+        if scores.shape[1:] != image.shape[1:]:
             raise DgsegError(
-                f"The prediction has the shape {tuple(scores.shape[1:])}, but the image was resampled to "
-                f"{data['working_shape']}. Remove the preprocessing that crops or pads: it cannot be undone."
+                f"The prediction has the shape {tuple(scores.shape[1:])}, but the preprocessed image has "
+                f"{tuple(image.shape[1:])}. Use an inferer and postprocessing that keep the image's size."
             )
-        if scan.affine is None:
-            return {**data, "pred": most_likely_class(scores, scan.shape)}
-        classes = most_likely_class(scores, to_working_axes(scan.pixels, scan.affine).shape[1:])
-        return {**data, "pred": from_working_axes(classes[None], scan.affine)[0]}
-
-
-def largest_component(mask: np.ndarray) -> np.ndarray:
-    """The largest face-connected part of a Boolean mask; all of the largest, if several tie."""
-    components, count = ndimage.label(mask)
-    if count < 2:
-        return mask
-    sizes = np.bincount(components[mask])
-    return (sizes == sizes.max())[components]
+        change = GridChange.to_scan(image, data["scan"])
+        kept = {"probabilities": change.probabilities(scores)} if "probabilities" in data else {}
+        return {**data, **kept, "pred": change.classes(scores)}
 
 
 class KeepLargestd(Transform):

@@ -10,8 +10,9 @@ from scipy import ndimage
 
 from common import io
 from common.data import Task
-from common.data.orientation import to_working_axes, working_spacing
+from common.data.orientation import to_working_axes, working_affine, working_spacing
 from common.errors import DgsegError
+from common.transforms.grids import affine_of, part_of, placed, plain, with_values
 from common.transforms.resize import resize, resize_classes
 
 # Far above any real scan, and below what a spacing in the wrong unit would ask for.
@@ -27,16 +28,27 @@ class ReadScand(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if "label" in data:
             scan, classes = self.task.read_case(data)
-            return {**data, "scan": scan, "image": scan.pixels, "label": classes[None]}
+            return {**data, "scan": scan, "image": placed(scan.pixels, scan.affine), "label": classes[None]}
         scan = data["image"] if isinstance(data["image"], io.Scan) else self.task.read_scan(data["image"])
-        return {**data, "scan": scan, "image": scan.pixels}
+        return {**data, "scan": scan, "image": placed(scan.pixels, scan.affine)}
 
 
-def _on_grid(data: Mapping[str, Any], shape: Sequence[int]) -> dict[str, Any]:
-    result = {**data, "image": resize(data["image"], shape), "working_shape": tuple(shape)}
-    if "label" in data:
-        result["label"] = resize_classes(data["label"], shape)
+def _resized(
+    arrays: Mapping[str, np.ndarray], affine: np.ndarray, box: Sequence[slice], shape: Sequence[int]
+) -> dict[str, Any]:
+    """A ``box`` of the ``image``, and of the ``label`` if there is one, at ``shape``."""
+    result: dict[str, Any] = {"image": placed(resize(arrays["image"][:, *box], shape), part_of(affine, box, shape))}
+    if "label" in arrays:
+        result["label"] = resize_classes(arrays["label"][:, *box], shape)
     return result
+
+
+def _arrays(data: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {key: np.asarray(data[key]) for key in ("image", "label") if key in data}
+
+
+def _whole(image: np.ndarray) -> tuple[slice, ...]:
+    return tuple(slice(0, length) for length in image.shape[1:])
 
 
 class ResampleVolumed(Transform):
@@ -50,9 +62,9 @@ class ResampleVolumed(Transform):
         self.spacing = spacing
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan = data["scan"]
-        turned = {key: to_working_axes(data[key], scan.affine) for key in ("image", "label") if key in data}
-        old = np.array(working_spacing(scan.affine))
+        scan, affine = data["scan"], affine_of(data["image"])
+        turned = {key: to_working_axes(array, affine) for key, array in _arrays(data).items()}
+        old = np.array(working_spacing(affine))
         new = [np.clip(size, np.min(wanted), np.max(wanted)) for size, wanted in zip(old, self.spacing, strict=True)]
         extent = old * turned["image"].shape[1:]
         shape = np.maximum(np.round(extent / new), 1)
@@ -61,19 +73,39 @@ class ResampleVolumed(Transform):
                 f"{scan.name} spans {' x '.join(f'{size:.0f}' for size in extent)} mm, which is no scan of a "
                 "person. Correct the spacing or the units in its header."
             )
-        return _on_grid({**data, **turned}, shape.astype(int).tolist())
+        turned_affine = working_affine(affine, data["image"].shape[1:])
+        return {**data, **_resized(turned, turned_affine, _whole(turned["image"]), shape.astype(int).tolist())}
 
 
 class ResizePictured(Transform):
-    """Scale a picture to 0..1 and stretch it to ``size`` (rows, columns). None keeps its size."""
+    """Scale a picture to 0..1 and stretch it to ``size`` (rows, columns). None keeps its size.
 
-    def __init__(self, size: Sequence[int] | None = None) -> None:
+    Args:
+        live_picture: of an endoscopy processor's screen, take only the live picture.
+        longest_side: in place of ``size``, scale the picture so that its longer side has this many pixels.
+    """
+
+    def __init__(
+        self, size: Sequence[int] | None = None, *, live_picture: bool = False, longest_side: int | None = None
+    ) -> None:
         self.size = size
+        self.live_picture = live_picture
+        self.longest_side = longest_side
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        result = _on_grid(data, self.size or data["image"].shape[1:])
-        result["image"] /= 255
-        return result
+        arrays, affine = _arrays(data), affine_of(data["image"])
+        box = _whole(arrays["image"])
+        if self.live_picture:
+            scan = data["scan"]
+            is_as_read = arrays["image"].shape[1:] == scan.shape and np.array_equal(affine, np.eye(4))
+            live = (scan if is_as_read else io.Scan(arrays["image"])).live_picture
+            box = live.box if live and live.is_framed else box
+        size = [span.stop - span.start for span in box]
+        if self.longest_side:
+            size = [max(round(length * self.longest_side / max(size)), 1) for length in size]
+        result = _resized(arrays, affine, box, self.size or size)
+        plain(result["image"]).div_(255)
+        return {**data, **result}
 
 
 class Standardised(Transform):
@@ -88,11 +120,11 @@ class Standardised(Transform):
         image = image.clip(*np.percentile(image, self.percentiles, **each).astype(np.float32))
         # NumPy's sums do not depend on the number of threads, as torch's do.
         image = (image - image.mean(**each)) / np.maximum(image.std(**each), np.finfo(np.float32).tiny ** 0.5)
-        return {**data, "image": torch.from_numpy(image)}
+        return {**data, "image": with_values(data["image"], image)}
 
 
 class FlattenShadingd(Transform):
-    """Divide a volume by its blurred self, which evens out the brightness near a receiving coil.
+    """Divide each channel of a volume by its blurred self, which evens out the brightness near a receiving coil.
 
     Args:
         sigma: of the blur, in voxels along each axis.
@@ -105,13 +137,18 @@ class FlattenShadingd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = np.asarray(data["image"])
-        image, shape = (image - np.percentile(image, 0.5)).clip(min=0), np.array(image.shape[1:])
+        image, shape = (
+            (image - np.percentile(image, 0.5, axis=(1, 2, 3), keepdims=True)).clip(min=0),
+            np.array(image.shape[1:]),
+        )
         # So wide a blur needs only two samples a sigma.
         coarse_shape = np.clip(np.round(2 * shape / self.sigma), 1, shape).astype(int)
         coarse = resize(image, coarse_shape.tolist()).numpy()
         shading = ndimage.gaussian_filter(coarse, (0, *(self.sigma * coarse_shape / shape)), mode="nearest")
-        divisor = shading + self.floor * coarse.mean() + np.finfo(np.float32).tiny
-        return {**data, "image": torch.from_numpy(image) / resize(divisor, shape.tolist())}
+        means = coarse.mean(axis=(1, 2, 3), keepdims=True)
+        divisor = shading + self.floor * means + np.finfo(np.float32).tiny
+        flat = torch.from_numpy(image) / resize(divisor, shape.tolist())
+        return {**data, "image": with_values(data["image"], flat)}
 
 
 class WindowCTd(Transform):
@@ -121,8 +158,11 @@ class WindowCTd(Transform):
         self.window = window
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        clipped = data["image"].clamp(self.window["low"], self.window["high"])
-        return {**data, "image": clipped.sub_(self.window["mean"]).div_(self.window["deviation"])}
+        clipped = plain(data["image"]).clamp(self.window["low"], self.window["high"])
+        return {
+            **data,
+            "image": with_values(data["image"], clipped.sub_(self.window["mean"]).div_(self.window["deviation"])),
+        }
 
 
 class CropToLabelledSlicesd(Transform):

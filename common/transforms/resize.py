@@ -1,5 +1,6 @@
 """Resizing whole images, edge to edge, in bounded memory."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,8 +24,8 @@ def _resize_depth(volume: Tensor, depth: int) -> Tensor:
     return resize_planes(flat, (depth, flat.shape[3]))[0].unflatten(2, volume.shape[2:])
 
 
-def _slabs(depth: int, *planes: Sequence[int]) -> list[slice]:
-    thickness = max(_SLAB_VOXELS // max(rows * columns for rows, columns in planes), 1)
+def slabs(depth: int, *planes: Sequence[int]) -> list[slice]:
+    thickness = max(_SLAB_VOXELS // max(map(math.prod, planes)), 1)
     return [slice(start, start + thickness) for start in range(0, depth, thickness)]
 
 
@@ -33,7 +34,7 @@ def resize(image: np.ndarray, shape: Sequence[int]) -> Tensor:
     if len(shape) == 2:
         return resize(image[:, None], (1, *shape))[:, 0]
     result = torch.empty(*image.shape[:2], *shape[1:])
-    for slab in _slabs(image.shape[1], image.shape[2:], shape[1:]):
+    for slab in slabs(image.shape[1], image.shape[2:], shape[1:]):
         result[:, slab] = resize_planes(torch.from_numpy(np.array(image[:, slab], np.float32, order="C")), shape[1:])
     return _resize_depth(result, shape[0])
 
@@ -47,7 +48,7 @@ def most_likely_class(scores: Tensor, shape: Sequence[int]) -> np.ndarray:
     # Only the lead over the background matters, which saves resizing one channel.
     leads = _resize_depth(scores[1:] - scores[:1], shape[0])
     classes = np.empty(shape, np.uint8)
-    for slab in _slabs(shape[0], shape[1:]):
+    for slab in slabs(shape[0], shape[1:]):
         best, *others = resize_planes(leads[:, slab], shape[1:]).cpu().numpy()
         classes[slab] = best > 0
         for number, lead in enumerate(others, start=2):

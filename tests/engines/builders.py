@@ -28,11 +28,11 @@ def small_trainer(
     return Trainer(
         build_network(method, backbone, 2, len(dataset.sites), options),
         PatchSampler(dataset, batch_size, [18, 24], balance_sites=False),
-        lambda batch: batch,
-        SegmentationLoss(),
-        lambda groups: torch.optim.AdamW(groups, 0.01, fused=device == "cpu"),
-        PolynomialDecay(),
-        max_steps,
+        augmentation=lambda batch: batch,
+        loss_function=SegmentationLoss(),
+        optimizer=lambda groups: torch.optim.AdamW(groups, 0.01, fused=device == "cpu"),
+        schedule=PolynomialDecay(),
+        max_steps=max_steps,
         hardware=Hardware(device),
         train_handlers=handlers,
     )

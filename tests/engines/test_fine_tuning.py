@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import common
+from common.data.layouts import prepare
 from common.errors import DgsegError
 from tests.support import config, read_csv, read_json, run, train, weights
 
@@ -45,9 +46,25 @@ def test_dcac_from_three_sites_adapts_to_one_and_recalibrates(trained, phantoms,
     assert not [path for path in root.rglob("*") if path.is_file() and secret in path.read_bytes()]
 
 
-def test_the_earlier_calibration_is_never_carried_over(trained, phantoms, tmp_path):
-    fine_tune("prostate_mri", trained, phantoms, tmp_path, **STILL)
-    assert common.load_bundle(tmp_path / "bundle").calibration is None
+@pytest.mark.parametrize("patients", [1, 3])
+def test_fine_tuning_on_a_few_patients_keeps_a_working_flag(patients, trained, phantoms, tmp_path):
+    prepare("phantom-prostate", None, tmp_path / "all", cases=8, seed=1)
+    site = tmp_path / "all" / "synthetic_d"
+    images = sorted((site / "images").iterdir())
+    for image in images[:patients]:
+        for part in ("images", "labels"):
+            (tmp_path / "few" / part).mkdir(parents=True, exist_ok=True)
+            shutil.copy(site / part / image.name, tmp_path / "few" / part)
+    settings = {"max_steps": 20, "batch_size": 8, "patch_size": [96, 96], "validation_fraction": 0.1}
+    start = trained("prostate_mri") / "bundle"
+    model = common.load_bundle(
+        train("prostate_mri", tmp_path / "few", tmp_path / "run", init_from=start, **settings) / "bundle"
+    )
+    results = [model.segment(image) for image in images[3:]]
+    assert sum(result.status == "ok" for result in results) >= 4
+    assert {result.assessment["nearest_site"] for result in results} == {"few"}
+    chest = min((phantoms("covid19_ct") / "synthetic_a" / "images").iterdir())
+    assert "unlike the training data" in model.segment(chest).reason
 
 
 def test_a_site_that_the_weights_have_seen_cannot_be_held_out(trained, phantoms, tmp_path):

@@ -6,10 +6,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from monai.transforms import Compose, SpatialPadd
 from scipy.spatial.transform import Rotation
 
 from common.engines import MirroredInferer, OrganInferer, SliceWiseInferer
+from common.engines.prediction.review import UNCALIBRATED
 from common.errors import DgsegError
 from common.store.configs import open_config
 from tests.support import dice
@@ -28,7 +28,7 @@ class Threshold(torch.nn.Module):
 def predictor(bundle, level):
     overrides = {"postprocessing#transforms": [{"_target_": "common.transforms.ToSourceMaskd"}]}
     return open_config(
-        bundle, "inference.json", network=Threshold(level), weights=None, **overrides
+        bundle, "inference.json", network=Threshold(level), weights=None, calibration=None, **overrides
     ).get_parsed_content("predictor")
 
 
@@ -69,15 +69,9 @@ def test_a_volume_in_any_axis_order_gives_the_same_mask_in_the_right_place(bundl
 @pytest.mark.parametrize("shape", [(61, 97), (1024, 1280), (500, 130)])
 def test_a_picture_is_neither_transposed_nor_shifted(shape):
     piece = corner_piece(shape)
-    mask = predictor("polyp", 0.5).segment(piece.astype(np.uint8) * 255).mask
+    picture = np.stack([np.full(shape, 255), 255 * piece, np.zeros(shape)], axis=-1).astype(np.uint8)
+    mask = predictor("polyp", 0.5).segment(picture).mask
     assert dice(mask > 0, piece) > 0.99
-
-
-def test_preprocessing_that_cannot_be_undone_is_refused():
-    model = predictor("polyp", 0.5)
-    model.preprocessing = Compose([model.preprocessing, SpatialPadd("image", (400, 400))])
-    with pytest.raises(DgsegError, match="cannot be undone"):
-        model.segment(np.zeros((20, 30), np.uint8))
 
 
 def test_a_network_that_gives_nan_gives_no_mask():
@@ -87,9 +81,11 @@ def test_a_network_that_gives_nan_gives_no_mask():
 
 def test_an_empty_prostate_and_a_doubtful_header_are_for_review():
     image, _ = volume("prostate_mri", 0)
-    assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), image.affine).status == "ok"
-    assert predictor("prostate_mri", 99).segment(image.get_fdata(), image.affine).doubts == ("No gland was found.",)
-    assert predictor("prostate_mri", 1.2).segment(image.get_fdata(), np.eye(4)).status == "review"
+    image = nib.Nifti1Image(image.get_fdata() + np.random.default_rng(0).random(image.shape), image.affine)
+    found, empty = predictor("prostate_mri", 1.2), predictor("prostate_mri", 99)
+    assert found.segment(image.get_fdata(), image.affine).doubts == (UNCALIBRATED,)
+    assert empty.segment(image.get_fdata(), image.affine).doubts == ("No gland was found.", UNCALIBRATED)
+    assert any("affine" in doubt for doubt in found.segment(image.get_fdata(), np.eye(4)).doubts)
 
 
 @pytest.mark.parametrize("shape", [(3, 1, 9, 12), (1, 1, 4, 6, 5), (1, 1, 400, 700)])

@@ -10,8 +10,10 @@ import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, dcmread, uid
 from scipy.spatial.transform import Rotation
 
+from common.data import Task
 from common.errors import DgsegError
 from common.io import mask_suffix, write_mask
+from common.recipes import BUILT_IN
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])
 VOXELS = np.random.default_rng(0).integers(0, 1000, (7, 9, 5)).astype(np.int16)
@@ -47,10 +49,17 @@ def save_nifti(path, array=VOXELS, affine=AFFINE, edit=None):
     return path
 
 
+DESCRIBED = {
+    name: described for recipe in BUILT_IN.values() for name, described in Task(**recipe.task).described.items()
+}
+
+
 def saved_mask(folder, classes, scan, structures=None, nifti=False):
     path = folder / f"mask{mask_suffix(scan, nifti)}"
     structures = structures or {"gland": [1]}
-    write_mask(path, classes, scan, structures=structures, algorithm=("bundle", "1.2"), nifti=nifti)
+    write_mask(
+        path, classes, scan, structures=structures, algorithm=("bundle", "1.2"), nifti=nifti, descriptions=DESCRIBED
+    )
     return path
 
 

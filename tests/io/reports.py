@@ -3,12 +3,18 @@
 from pydicom import dcmread
 
 from common.io.dicom.sr import make_sr
+from tests.io.builders import DESCRIBED
 
 ASSESSMENT = {"nearest_site": "Zürich", "novelty": 1.25, "expected_dice": 0.8125}
 
 
 def saved_report(seg_path, scan, **content):
-    usual = {"measurements": {"lesion_volume_ml": 1 / 3}, "needs_review": True, "reason": "Why."}
+    usual = {
+        "descriptions": DESCRIBED,
+        "measurements": {"lesion_volume_ml": 1 / 3},
+        "needs_review": True,
+        "reason": "Why.",
+    }
     path = seg_path.with_name("report.dcm")
     make_sr(dcmread(seg_path), scan, **usual | {"assessment": ASSESSMENT} | content).save_as(path)
     return path

@@ -44,7 +44,7 @@ def test_components_join_at_corners_and_specks_can_be_left_out():
 @pytest.mark.parametrize("frame", [0, 16, 30])
 def test_area_share_is_of_the_field_of_view(frame):
     pixels = np.full((3, 60, 100), frame, np.uint8)
-    pixels[2, 10:50, 40:90] = 150
+    pixels[0, 10:50, 40:90] = 150
     pixels[:, 10:50, 40:45] = [[[28]], [[14]], [[9]]]  # tissue in shadow
     pixels[:, 20:30, 75:90] = 3  # a dark lumen that reaches the field's edge
     pixels[:, 12:14, 2:40] = 255  # lettering that touches the field

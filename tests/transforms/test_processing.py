@@ -9,6 +9,10 @@ from common.errors import DgsegError
 from common.io import Scan
 from common.transforms import resize
 from common.transforms.disc import Circle, Square
+from common.transforms.grids import placed
+
+# Towards the head, the back and the left.
+WORKING = np.array([[0, 0, -2, 0], [0, -2, 0, 0], [20, 0, 0, 0], [0, 0, 0, 1]])
 
 
 def test_shrinking_averages_as_pillow_does():
@@ -37,7 +41,9 @@ def test_a_resized_label_holds_only_its_own_classes():
 def resample(spacing, affine):
     pixels = np.zeros((1, 10, 20, 6), np.float32)
     pixels[0, -1, -1, -1] = 1
-    return transforms.ResampleVolumed(spacing)({"image": pixels, "scan": Scan(pixels, affine)})["image"][0]
+    return transforms.ResampleVolumed(spacing)({"image": placed(pixels, affine), "scan": Scan(pixels, affine)})[
+        "image"
+    ][0]
 
 
 def test_volumes_become_axial_slices_in_radiological_view():
@@ -123,9 +129,9 @@ def test_lesions_away_from_the_lungs_are_removed():
     kept[5:8, 12:16, 0:5] = kept[1:6, 22:30, 26:34] = True
     stray[0:2, 13:17, 31:36] = stray[6, 0:3, 20:30] = True
     lesion = torch.from_numpy(0.1 + 0.8 * (kept | stray))
-    data = {"image": torch.from_numpy(chest())[None], "pred": torch.stack([1 - lesion, lesion])}
+    data = {"image": placed(chest()[None], WORKING), "pred": torch.stack([1 - lesion, lesion])}
     assert np.array_equal(transforms.KeepNearLungsd()(data)["pred"].argmax(dim=0), kept)
-    no_lungs = data | {"image": torch.zeros(1, 10, 40, 50)}
+    no_lungs = data | {"image": placed(torch.zeros(1, 10, 40, 50), WORKING)}
     assert np.array_equal(transforms.KeepNearLungsd()(no_lungs)["pred"].argmax(dim=0), kept | stray)
 
 

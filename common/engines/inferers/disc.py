@@ -2,82 +2,52 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from monai.inferers import Inferer
-from scipy import ndimage
 from torch import Tensor
 
-from common.engines.inferers.mirrored import MirroredInferer, Network
+from common.engines.inferers.mirrored import MirroredInferer, Network, SearchingInferer
+from common.engines.inferers.retina import Overview, photographs
+from common.regions import largest_component
 from common.transforms.disc import Circle, Square
-from common.transforms.postprocessing import largest_component
-from common.transforms.resize import resize_planes
 
-_OVERVIEW_SIDE = 192
-# The disc's diameter as a share of the retina's, from 60-degree to 20-degree cameras.
-_DISC_SHARES = (0.07, 0.1, 0.14, 0.2, 0.28)
-_SMALLEST_SHARE, _LARGEST_SHARE = 0.06, 0.33
-_PROPOSALS = 6
 _LOOKS = 3
+# A picture that is this many times as long as it is wide may be two, side by side.
+_PAIR_ASPECT = 1.55
+# How much less sure than the first a second disc may be, and the logarithm of how much larger or smaller.
+_TWIN_CONFIDENCE, _TWIN_SIZE = 0.02, 0.3
 
 
 @dataclass(frozen=True)
 class _Sighting:
     circle: Circle
     confidence: float
+    is_cut: bool = False
 
 
-class _Overview:
-    """A small copy of a picture, for telling retina from the black around it and for proposing bright spots."""
+@dataclass(frozen=True)
+class _Eye:
+    """A disc, the part of the picture in which it was found, and where that part lies."""
 
-    def __init__(self, picture: Tensor) -> None:
-        self.scale = max(picture.shape[1:]) / _OVERVIEW_SIDE
-        size = [max(round(length / self.scale), 1) for length in picture.shape[1:]]
-        small = resize_planes(picture[None], size)[0].cpu().numpy()
-        peak = small.max(axis=0)
-        self.lit = ndimage.binary_fill_holes(largest_component(peak > 0.12 * np.percentile(peak, 99)))
-        self.brightness = small[:2].mean(axis=0)
-        self.width = 2 * math.sqrt(self.lit.sum() / math.pi)
-        self.shows_aperture = not self.lit[[0, 0, -1, -1], [0, -1, 0, -1]].any()
+    disc: _Sighting
+    photograph: Tensor
+    box: tuple[slice, ...]
 
-    def bright_spots(self) -> list[Circle]:
-        """Round patches that are brighter than the retina around them, the most so first."""
-        # The aperture's rim often glares.
-        inside = ndimage.binary_erosion(self.lit, iterations=2).astype(np.float32)
-
-        def mean(sigma: float) -> np.ndarray:
-            weights = ndimage.gaussian_filter(inside, sigma, mode="constant")
-            return ndimage.gaussian_filter(self.brightness * inside, sigma, mode="constant") / (weights + 1e-6)
-
-        diameters = [share * self.width for share in _DISC_SHARES]
-        contrast = np.stack([(mean(diameter / 4) - mean(diameter / 2)) * inside for diameter in diameters])
-        peaks = np.argwhere((contrast == ndimage.maximum_filter(contrast, (3, 9, 9))) & (contrast > 1e-3))
-        strongest = peaks[np.argsort(-contrast[tuple(peaks.T)], kind="stable")[:_PROPOSALS]]
-        return [
-            Circle(self.scale * (row + 0.5), self.scale * (column + 0.5), self.scale * diameters[level])
-            for level, row, column in strongest.tolist()
-        ]
-
-    def could_be_disc(self, circle: Circle) -> bool:
-        """Whether the circle has a disc's size for this retina, and mostly retina around it."""
-        size = circle.diameter / self.scale
-        if size < _SMALLEST_SHARE * self.width or (self.shows_aperture and size > _LARGEST_SHARE * self.width):
-            return False
-        rows, columns = (np.indices(self.lit.shape) + 0.5) * self.scale
-        distance = np.hypot(rows - circle.row, columns - circle.column) / (circle.diameter / 2)
-        ring = (distance > 1.1) & (distance < 1.5)
-        return bool(self.lit[ring].sum() > 0.55 * ring.sum())
+    @property
+    def in_picture(self) -> Circle:
+        circle = self.disc.circle
+        return Circle(self.box[0].start + circle.row, self.box[1].start + circle.column, circle.diameter)
 
 
-class DiscInferer(Inferer):
+class DiscInferer(SearchingInferer):
     """Segments the cup and disc in a picture of any size. With no disc, all is background.
 
     The network looks at the whole picture, as if it were a crop, and, unless that settles it, at the
     brightest round spots. Each look is centred and scaled on the disc that the last one showed. The most
-    confident disc that stays in place is segmented once more, with mirrors.
+    confident disc that stays in place is segmented once more, with mirrors. A border or a page around the
+    photograph is left out, and a second disc is a doubt.
 
     Args:
         size: the size of the network's crops.
@@ -93,29 +63,57 @@ class DiscInferer(Inferer):
         self.confidence = confidence
         self.mirrored = MirroredInferer(mirror_axes=mirror_axes)
 
-    def __call__(self, inputs: Tensor, network: Network, *args: Any, **kwargs: Any) -> Tensor:
-        return torch.stack([self._segment(picture, network) for picture in inputs])
-
-    def _segment(self, picture: Tensor, network: Network) -> Tensor:
-        probabilities = picture.new_zeros(3, *picture.shape[1:])
+    def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
+        probabilities = image.new_zeros(3, *image.shape[1:])
         probabilities[0] = 1
-        if disc := self._find(picture, network):
-            square = Square.around(disc.circle, self.share)
-            square.paste(self.mirrored(square.cut(picture, self.size)[None], network)[0], probabilities)
+        eyes = [eye for box, photograph in photographs(image) for eye in self._eyes(box, photograph, network)]
+        if not eyes:
+            return probabilities
+        eye = max(eyes, key=lambda eye: eye.disc.confidence)
+        if len(eyes) > 1:
+            doubts.append("The picture shows more than one optic disc, and only one was measured. Give one eye each.")
+        if eye.disc.is_cut:
+            doubts.append("The camera's aperture cuts the disc, so its measurements are incomplete.")
+        square = Square.around(eye.disc.circle, self.share)
+        part = self.mirrored(square.cut(eye.photograph, self.size)[None], network)[0]
+        square.paste(part, probabilities[:, *eye.box])
         return probabilities
 
-    def _find(self, picture: Tensor, network: Network) -> _Sighting | None:
-        overview = _Overview(picture)
-        rows, columns = picture.shape[1:]
-        as_crop = self._follow(
-            [Circle(rows / 2, columns / 2, self.share * min(rows, columns))], picture, network, overview
-        )
-        if as_crop and overview.lit.mean() > 0.95:
-            return as_crop[0]
-        sightings = as_crop + self._follow(overview.bright_spots(), picture, network, overview)
-        return max(sightings, key=lambda sighting: sighting.confidence, default=None)
+    def _eyes(self, box: tuple[slice, ...], photograph: Tensor, network: Network) -> list[_Eye]:
+        """Each disc in a photograph, which may be two that touch."""
+        axis = int(np.argmax(photograph.shape[1:]))
+        length, width = photograph.shape[1 + axis], photograph.shape[2 - axis]
+        if length > _PAIR_ASPECT * width:
+            pair = []
+            for start, half in zip((0, length // 2), photograph.tensor_split([length // 2], 1 + axis), strict=True):
+                place = list(box)
+                place[axis] = slice(box[axis].start + start, box[axis].start + start + half.shape[1 + axis])
+                pair += [_Eye(disc, half, tuple(place)) for disc in self._find(half, network)[:1]]
+            if len(pair) == 2 and _are_apart(pair[0].in_picture, pair[1].in_picture):
+                return pair
+        return [_Eye(disc, photograph, box) for disc in self._find(photograph, network)]
 
-    def _follow(self, guesses: list[Circle], picture: Tensor, network: Network, overview: _Overview) -> list[_Sighting]:
+    def _find(self, picture: Tensor, network: Network) -> list[_Sighting]:
+        """The surest disc, and after it any other that is as sure and as large."""
+        overview = Overview(picture)
+        rows, columns = picture.shape[1:]
+        whole = Circle(rows / 2, columns / 2, self.share * min(rows, columns))
+        sightings = self._follow([whole], picture, network, overview)
+        if not sightings or overview.lit.mean() <= 0.95:
+            sightings += self._follow(overview.bright_spots(), picture, network, overview)
+        if not sightings:
+            return []
+        best = max(sightings, key=lambda sighting: sighting.confidence)
+        twins = [
+            other
+            for other in sightings
+            if _are_apart(best.circle, other.circle)
+            and other.confidence > best.confidence - _TWIN_CONFIDENCE
+            and abs(math.log(other.circle.diameter / best.circle.diameter)) < _TWIN_SIZE
+        ]
+        return [replace(best, is_cut=overview.cuts(best.circle)), *twins]
+
+    def _follow(self, guesses: list[Circle], picture: Tensor, network: Network, overview: Overview) -> list[_Sighting]:
         settled: list[_Sighting] = []
         for _ in range(_LOOKS):
             if not guesses:
@@ -141,3 +139,7 @@ class DiscInferer(Inferer):
 def _agree(first: Circle, second: Circle, tolerance: float = 0.12) -> bool:
     apart = math.hypot(first.row - second.row, first.column - second.column)
     return max(apart, abs(first.diameter - second.diameter)) < tolerance * second.diameter
+
+
+def _are_apart(first: Circle, second: Circle) -> bool:
+    return math.hypot(first.row - second.row, first.column - second.column) > (first.diameter + second.diameter) / 2

@@ -18,12 +18,34 @@ Network = Callable[[Tensor], Tensor]
 _VOXELS_A_PASS = 2**18
 
 
+def with_neighbours(volume: Tensor, levels: np.ndarray, context_slices: int) -> Tensor:
+    """A batch of the slices at ``levels`` of ``(channels, depth, ...)``, with their neighbours as more channels."""
+    neighbours = torch.from_numpy(adjacent_slices(levels, volume.shape[1], context_slices))
+    return volume[:, neighbours].transpose(0, 1).flatten(1, 2)
+
+
+class SearchingInferer(Inferer):
+    """An inferer that has to find its structure first, and may be unsure that it found the right one."""
+
+    def __call__(
+        self, inputs: Tensor, network: Network, *args: Any, doubts: list[str] | None = None, **kwargs: Any
+    ) -> Tensor:
+        """Reasons for review are added to ``doubts``."""
+        return torch.stack([self.segment(image, network, [] if doubts is None else doubts) for image in inputs])
+
+    def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
+        raise NotImplementedError
+
+
 class MirroredInferer(Inferer):
     """Averages the softmax over mirror images, on the whole image or in Gaussian-weighted windows.
 
     Args:
         window: the size of the sliding window; None for the whole image.
         mirror_axes: every combination of these spatial axes is mirrored.
+
+    Example:
+        ``MirroredInferer([96, 96], mirror_axes=[0, 1])(pictures, network)``
     """
 
     def __init__(
@@ -71,6 +93,6 @@ class SliceWiseInferer(Inferer):
         self.context_slices = context_slices
 
     def __call__(self, inputs: Tensor, network: Network, *args: Any, **kwargs: Any) -> Tensor:
-        depth = inputs.shape[2]
-        neighbours = torch.from_numpy(adjacent_slices(np.arange(depth), depth, self.context_slices))
-        return torch.stack([self.inferer(volume[0, neighbours], network).transpose(0, 1) for volume in inputs])
+        levels = np.arange(inputs.shape[2])
+        stacks = (with_neighbours(volume, levels, self.context_slices) for volume in inputs)
+        return torch.stack([self.inferer(stack, network).transpose(0, 1) for stack in stacks])

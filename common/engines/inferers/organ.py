@@ -1,19 +1,23 @@
 """Finding one organ in a volume, and segmenting its slices from a window centred on it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from monai.inferers import Inferer
 from scipy import ndimage, special
 from torch import Tensor
 
-from common.data.sampling import adjacent_slices
-from common.engines.inferers.mirrored import MirroredInferer, Network
+from common.engines.inferers.mirrored import MirroredInferer, Network, SearchingInferer, with_neighbours
+from common.regions import extent
 
 _SEARCH_STRIDE = 2
-_SUREST = 0.9999
+_SURE, _SUREST = 0.95, 0.9999
+# How much a voxel's log-odds count when it is not sure. They decide only where no region has sure voxels.
+_UNSURE_WEIGHT = 0.02
+# How far from the middle of a slice an organ usually lies, as a share of the slice's side.
+_USUAL_OFFSET = 0.3
+# A second region with this share of the first one's evidence is a doubt.
+_CLOSE_RUNNER_UP = 0.3
 _SPARE_SLICES, _SPARE_PIXELS = 4, 8
 
 
@@ -24,15 +28,25 @@ def _widened(span: slice, spare: int, least: int, limit: int) -> slice:
     return slice(start, start + length)
 
 
-def _surest_region(foreground: np.ndarray) -> np.ndarray:
-    """The region with the most log-odds. A faint blob in a dark part of the scan may be larger than the organ."""
+def surest_region(foreground: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The region of a stack of slices that is likeliest to be the organ, and whether another comes close.
+
+    A false region can be several times as large as the organ, but little of it is sure, and it lies further out.
+    """
     found = foreground > 0.5
-    regions, _ = ndimage.label(found)
-    odds = np.bincount(regions[found], special.logit(foreground[found].clip(max=_SUREST)), minlength=1)
-    return found & (regions == odds.argmax())
+    regions, count = ndimage.label(found)
+    if count < 2:
+        return found, False
+    numbers = regions[found] - 1
+    odds = special.logit(foreground[found].clip(max=_SUREST))
+    evidence = np.bincount(numbers, (odds - special.logit(_SURE)).clip(min=0) + _UNSURE_WEIGHT * odds)
+    places = (np.argwhere(found)[:, 1:] + 0.5) / found.shape[1:] - 0.5
+    centres = np.stack([np.bincount(numbers, place) for place in places.T]) / np.bincount(numbers)
+    best = int((evidence * np.exp(-0.5 * (centres**2).sum(axis=0) / _USUAL_OFFSET**2)).argmax())
+    return regions == best + 1, bool(np.delete(evidence, best).max() > _CLOSE_RUNNER_UP * evidence[best])
 
 
-class OrganInferer(Inferer):
+class OrganInferer(SearchingInferer):
     """Searches every other slice for the organ, then segments the box around it with mirrors.
 
     Outside that box, all is background. An organ wider than the window gets several.
@@ -40,6 +54,9 @@ class OrganInferer(Inferer):
     Args:
         context_slices: how many adjacent slices become the channels of a slice.
         smoothing: the sigma, in slices, of a Gaussian that evens out the probabilities across slices.
+
+    Example:
+        ``OrganInferer([112, 112], context_slices=3, mirror_axes=[1])(volumes, network)``
     """
 
     def __init__(
@@ -51,25 +68,26 @@ class OrganInferer(Inferer):
         self.search = MirroredInferer(window, overlap=0.25)
         self.mirrored = MirroredInferer(window, mirror_axes=mirror_axes)
 
-    def __call__(self, inputs: Tensor, network: Network, *args: Any, **kwargs: Any) -> Tensor:
-        return torch.stack([self._segment(volume[0], network) for volume in inputs])
-
-    def _segment(self, volume: Tensor, network: Network) -> Tensor:
-        depth = len(volume)
-        neighbours = torch.from_numpy(adjacent_slices(np.arange(depth), depth, self.context_slices))
-        glimpse = self.search(volume[neighbours[::_SEARCH_STRIDE]], network)
-        probabilities = glimpse.new_zeros(glimpse.shape[1], *volume.shape)
+    def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
+        depth = image.shape[1]
+        glimpse = self.search(with_neighbours(image, np.arange(0, depth, _SEARCH_STRIDE), self.context_slices), network)
+        probabilities = glimpse.new_zeros(glimpse.shape[1], *image.shape[1:])
         probabilities[0] = 1
-        organ = _surest_region(1 - glimpse[:, 0].cpu().numpy())
-        for seen, *in_plane in ndimage.find_objects(organ.view(np.uint8)):
-            reached = slice(seen.start * _SEARCH_STRIDE, (seen.stop - 1) * _SEARCH_STRIDE + 1)
-            levels = _widened(reached, _SPARE_SLICES, 1, depth)
-            box = [
-                _widened(span, _SPARE_PIXELS, least, limit)
-                for span, least, limit in zip(in_plane, self.window, volume.shape[1:], strict=True)
-            ]
-            slices = self.mirrored(volume[:, *box][neighbours[levels]], network)
-            probabilities[:, levels, *box] = self._smoothed(slices).transpose(0, 1)
+        organ, has_rival = surest_region(1 - glimpse[:, 0].cpu().numpy())
+        if has_rival:
+            doubts.append("Another place looks nearly as much like the organ. Check that the mask is on it.")
+        if not organ.any():
+            return probabilities
+        seen, *in_plane = (extent(organ, axis) for axis in range(3))
+        reached = slice(seen.start * _SEARCH_STRIDE, (seen.stop - 1) * _SEARCH_STRIDE + 1)
+        levels = _widened(reached, _SPARE_SLICES, 1, depth)
+        box = [
+            _widened(span, _SPARE_PIXELS, least, limit)
+            for span, least, limit in zip(in_plane, self.window, image.shape[2:], strict=True)
+        ]
+        stack = with_neighbours(image[:, :, *box], np.arange(depth)[levels], self.context_slices)
+        slices = self.mirrored(stack, network)
+        probabilities[:, levels, *box] = self._smoothed(slices).transpose(0, 1)
         return probabilities
 
     def _smoothed(self, slices: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From one image to one mask: the path that every interface shares."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,21 @@ import numpy as np
 import torch
 from monai.inferers import Inferer
 from monai.networks import eval_mode
-from monai.utils import convert_to_tensor
-from torch import nn
+from torch import Tensor, nn
 
 from common import io
 from common.data import Task
 from common.engines.hardware import Hardware
+from common.engines.inferers.mirrored import SearchingInferer
+from common.engines.inferers.stock import OnSlices, as_probabilities
 from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.plausibility import cut_structures, implausible_shapes, shapes_of
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.methods import Method
+from common.metrics import measurements_of
+from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
+from common.transforms.grids import plain
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -33,6 +38,7 @@ class Prediction:
         doubts: why a person should look at this case; empty if nothing was noticed.
         measurements: the task's clinical figures, by column name.
         assessment: ``nearest_site``, ``novelty`` and ``expected_dice``, each None where the bundle cannot tell.
+        probabilities: if they were asked for, float32 with an axis of classes before the mask's own axes.
     """
 
     mask: np.ndarray
@@ -40,6 +46,7 @@ class Prediction:
     doubts: tuple[str, ...]
     measurements: dict[str, float | int | None]
     assessment: dict[str, str | float | None]
+    probabilities: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def status(self) -> str:
@@ -50,18 +57,29 @@ class Prediction:
         notes = [*self.doubts, *self.scan.notes]
         if not self.doubts and not self.mask.any():
             notes.append("Nothing was found, which does not rule out disease.")
-        if self.assessment["novelty"] is None:
-            notes.append(UNCALIBRATED)
         return " ".join(dict.fromkeys(notes))
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the network and the postprocessing make of one scan, on the scan's grid, before it is judged."""
+
+    classes: np.ndarray
+    doubts: list[str]
+    probabilities: np.ndarray | None = None
 
 
 class Predictor:
     """Preprocessing, inferer and postprocessing around a network.
 
     Args:
+        measurements: any beside those that the task states.
         name: the bundle's name and version, which a DICOM SEG records.
         load_weights: gives the network its weights, before its first use.
         calibration: what the review flag compares each image and mask with.
+
+    Example:
+        ``load_bundle("polyp").segment("frame.jpg").measurements``
     """
 
     def __init__(
@@ -71,6 +89,7 @@ class Predictor:
         preprocessing: Transform,
         inferer: Inferer,
         postprocessing: Transform,
+        *,
         measurements: Sequence[Any] = (),
         hardware: Hardware | None = None,
         name: Sequence[str] = ("dgseg", "0"),
@@ -79,10 +98,12 @@ class Predictor:
     ) -> None:
         self.network = network
         self.task = task
-        self.preprocessing = preprocessing
-        self.inferer = inferer
-        self.postprocessing = postprocessing
-        self.measurements = measurements
+        self.preprocessing = AlignedPreprocessing(preprocessing)
+        self.inferer = self._fitted(inferer)
+        self.postprocessing = AlignedPostprocessing(postprocessing)
+        given = {column for measure in measurements for column in measure.columns}
+        stated = [measure for measure in measurements_of(task) if given.isdisjoint(measure.columns)]
+        self.measurements = [*stated, *measurements]
         self.hardware = hardware or Hardware()
         self.name = name
         self.calibration = calibration
@@ -100,6 +121,7 @@ class Predictor:
         affine: np.ndarray | None = None,
         *,
         series: str | int | None = None,
+        probabilities: bool = False,
     ) -> Prediction:
         """Segment a file, a DICOM folder or an array.
 
@@ -107,6 +129,7 @@ class Predictor:
             image: an array is a picture as (rows, columns[, channels]), or a volume in any axis order.
             affine: a volume array's map from voxel index to RAS millimetres, as nibabel gives it.
             series: which series of a DICOM study: its number, its UID or a pattern for its description.
+            probabilities: also give each class's probability, on the input's grid.
         """
         if isinstance(image, str | PathLike):
             if affine is not None:
@@ -116,34 +139,51 @@ class Predictor:
             scan = image
         else:
             scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels)
-        classes, assessment, suspicions = self._assess(scan)
-        doubts = [f"No {name} was found." for name in self.task.missing_structures(classes)]
-        doubts += suspicions
-        doubts += [note for note in scan.notes if isinstance(note, io.Doubt)]
-        if scan.pixels.min() == scan.pixels.max():
-            doubts.insert(0, "The image is blank.")
+        if self.calibration is None or not isinstance(self.network, Method):
+            return self.judge(
+                scan, self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
+            )
+        evidence = Evidence(self.network, self.task.structures.values())
+        output = self.infer(scan, evidence, probabilities=probabilities)
+        return self.judge(scan, output, *self.calibration.assess(evidence, is_empty=not output.classes.any()))
+
+    def judge(
+        self, scan: io.Scan, output: Output, assessment: dict[str, str | float | None], suspicions: Sequence[str]
+    ) -> Prediction:
+        """Measure a mask, and gather every reason to review it beside the calibration's ``suspicions``."""
+        classes = output.classes
+        doubts = ["The image is blank."] if scan.pixels.min() == scan.pixels.max() else []
+        doubts += [f"No {name} was found." for name in self.task.missing_structures(classes)]
+        doubts += cut_structures(classes, scan, self.task)
+        if self.calibration and self.calibration.shape_limits:
+            doubts += implausible_shapes(shapes_of(classes, scan, self.task), self.calibration.shape_limits)
+        doubts += [*output.doubts, *suspicions, *(note for note in scan.notes if isinstance(note, io.Doubt))]
         mask = io.Mask(classes, scan.affine)
         figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}
-        return Prediction(classes, scan, tuple(doubts), figures, assessment)
+        return Prediction(classes, scan, tuple(dict.fromkeys(doubts)), figures, assessment, output.probabilities)
 
     def classify(self, scan: io.Scan, evidence: Evidence | None = None) -> np.ndarray:
-        """The class of each voxel of ``scan``. ``evidence`` gathers what the review flag needs."""
+        """The class of each voxel of ``scan``."""
+        return self.infer(scan, evidence).classes
+
+    def infer(self, scan: io.Scan, evidence: Evidence | None = None, *, probabilities: bool = False) -> Output:
+        """Run the network on ``scan``. ``evidence`` gathers what the review flag needs."""
         self.require_weights()
         if scan.is_clip:
-            frames = scan.pixels.swapaxes(0, 1)
-            return np.stack([self.classify(replace(scan, pixels=frame), evidence) for frame in frames])
-        infer = evidence.infer if evidence else getattr(self.network, "infer", self.network)
+            frames = [self.infer(frame, evidence, probabilities=probabilities) for frame in scan.frames]
+            maps = [frame.probabilities for frame in frames if frame.probabilities is not None]
+            doubts = [doubt for frame in frames for doubt in frame.doubts]
+            return Output(np.stack([frame.classes for frame in frames]), doubts, np.stack(maps, 1) if maps else None)
         # Changing every module's mode takes milliseconds.
         with unwrapped(), eval_mode(self.network) if self.network.training else torch.no_grad():
-            data = self.preprocessing({"image": scan})
-            image = convert_to_tensor(data["image"], device=self.hardware.device, track_meta=False)
-            with self.hardware.autocast():
-                probabilities = self.inferer(image[None], lambda batch: infer(self.hardware.lay_out(batch)))[0]
-            if not probabilities.sum().isfinite():
+            data = self.preprocessing({"image": scan, "doubts": []})
+            scores = self._scores(plain(data["image"]), evidence, data["doubts"])
+            if not scores.sum().isfinite():
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
             if evidence:
-                evidence.count(probabilities)
-            return self.postprocessing(data | {"pred": probabilities})["pred"]
+                evidence.count(scores)
+            data = self.postprocessing(data | {"pred": scores} | ({"probabilities": None} if probabilities else {}))
+        return Output(data["pred"], data["doubts"], data.get("probabilities"))
 
     def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:
         """Write the mask in its input's own kind of file, whose extension ``path`` must have."""
@@ -154,11 +194,27 @@ class Predictor:
             structures=self.task.structures,
             algorithm=(self.name[0], self.name[1]),
             nifti=nifti,
+            descriptions=self.task.described,
         )
 
-    def _assess(self, scan: io.Scan) -> tuple[np.ndarray, dict[str, str | float | None], list[str]]:
-        if self.calibration is None or not isinstance(self.network, Method):
-            return self.classify(scan), dict.fromkeys(ASSESSMENT), []
-        evidence = Evidence(self.network, self.task.structures.values())
-        classes = self.classify(scan, evidence)
-        return classes, *self.calibration.assess(evidence, is_empty=not classes.any())
+    def _scores(self, image: Tensor, evidence: Evidence | None, doubts: list[str]) -> Tensor:
+        run = evidence.infer if evidence else getattr(self.network, "infer", self.network)
+        options = {"doubts": doubts} if isinstance(self.inferer, SearchingInferer) else {}
+        batch = image.to(self.hardware.device, torch.float32)[None]
+        with self.hardware.autocast():
+            scores = self.inferer(batch, lambda windows: run(self.hardware.lay_out(windows)), **options)
+        return as_probabilities(plain(scores)[0])
+
+    def _fitted(self, inferer: Inferer) -> Inferer:
+        """The inferer, once it is known to suit the network and the task."""
+        if not isinstance(self.network, Method):
+            return inferer
+        backbone, task = self.network.backbone, self.task
+        if self.network.num_classes < task.num_classes:
+            raise DgsegError(
+                f"The task has {task.num_classes} classes, but the network was made for {self.network.num_classes}. "
+                "Train a bundle with this task."
+            )
+        if type(inferer).__module__.startswith("monai.") and backbone.spatial_dims == 2 and task.kind != "picture":
+            return OnSlices(inferer, backbone.in_channels // task.num_channels)
+        return inferer

@@ -1,7 +1,7 @@
 """The review flag: how far to trust a mask, judged with no label."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.plausibility import ShapeLimits
 from common.errors import DgsegError
 from common.store.unpacking import sha256
 from common.store.weights import load_tensors, save_tensors
 
 ASSESSMENT = ("nearest_site", "novelty", "expected_dice")
 UNCALIBRATED = "This bundle has no calibration, so neither the image nor the mask's quality was assessed."
+FEWEST_VALIDATION_CASES = 2
 FAILING_DICE = 0.5
 _MOST_AXES = 32
 
@@ -54,6 +56,7 @@ class Calibration:
         typical_distance: that of a validation case from the training cases, which is a novelty of 1.
         exponent: the expected Dice is the certainty to this power.
         empty_dice: the mean Dice of the validation cases in which nothing was found; 0 if there were none.
+        shape_limits: for each organ, the lowest and highest credible size and proportions.
     """
 
     spread: FeatureSpread
@@ -66,16 +69,20 @@ class Calibration:
     certainty_limit: float
     empty_dice: float
     validation_cases: int
+    shape_limits: ShapeLimits = field(default_factory=dict)
 
     def assess(self, evidence: Evidence, is_empty: bool) -> tuple[dict[str, str | float | None], list[str]]:
         """The values of ``ASSESSMENT``, and the doubts that they raise."""
         features, code = evidence.features, evidence.domain_code
-        nearest = (
-            self.within_sites.distance(features - self.site_means.numpy()).argmin() if code is None else code.argmax()
-        )
+        if code is None:
+            nearest = self.within_sites.distance(features - self.site_means.numpy()).argmin()
+        else:
+            nearest = code.argmax()
         novelty = float(self.spread.distance(features)) / self.typical_distance
         expected_dice = self.empty_dice if is_empty else evidence.certainty**self.exponent
         doubts = []
+        if self.validation_cases < FEWEST_VALIDATION_CASES:
+            doubts.append("This bundle's calibration rests on one validation case, which is too few to judge by.")
         if novelty > self.novelty_limit:
             doubts.append(
                 f"The image is unlike the training data (novelty {novelty:.2f}, limit {self.novelty_limit:.2f}). "

@@ -44,7 +44,7 @@ class LabelledScan:
 
     def preview(self, mask: io.Mask) -> Image.Image:
         classes, reference = (io.regrid(each, self.scan.shape, self.scan.affine).classes for each in (mask, self.label))
-        return io.render_preview(classes, self.scan, self.task.structures, reference)
+        return io.render_preview(classes, self.scan, self.task.structures, reference, descriptions=self.task.described)
 
 
 def _scoring(predictor: Predictor, predict_another_case: Callable[[], object] | None) -> AbstractContextManager[Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from monai.bundle import ConfigParser
 
 from common import io
 from common.arguments import as_flag, as_path
@@ -36,6 +37,7 @@ class Segmenter(CaseEngine):
     Args:
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
         series: which series of a DICOM study to take: its number, its UID or a pattern for its description.
+        config: the config that built the predictor. An input is segmented again if that has changed.
 
     Example:
         >>> Segmenter(load_bundle("polyp"), [Path("frame.jpg").absolute()], "OUT").run()
@@ -50,6 +52,7 @@ class Segmenter(CaseEngine):
         nifti: bool = False,
         previews: bool = True,
         series: str | int | None = None,
+        config: ConfigParser | None = None,
         val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
@@ -57,8 +60,8 @@ class Segmenter(CaseEngine):
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
         self.series = series
-        self._config = config_digest()
         self._names = distinct_names(inputs, predictor.task.channels)
+        self._config = "" if config is None else config_digest(config)
         self._not_images = getattr(inputs, "not_images", 0)
         measured = [column for measure in predictor.measurements for column in measure.columns]
         self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *ASSESSMENT]))
@@ -154,7 +157,13 @@ class Segmenter(CaseEngine):
             predictor.save(prediction, drafts["output"], self.nifti)
             if self.previews:
                 drafts["preview"] = self._results.draft(".png")
-                io.write_preview(drafts["preview"], prediction.mask, prediction.scan, predictor.task.structures)
+                io.write_preview(
+                    drafts["preview"],
+                    prediction.mask,
+                    prediction.scan,
+                    predictor.task.structures,
+                    descriptions=predictor.task.described,
+                )
         except DgsegError as error:
             if isinstance(error.__cause__, OSError):
                 raise _FolderError(error.__cause__) from error

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +13,11 @@ from scipy import optimize, special, stats
 
 from common.arguments import as_count
 from common.engines.prediction.evidence import Evidence
+from common.engines.prediction.plausibility import ShapeLimits, shapes_of
 from common.engines.prediction.predictor import Predictor
-from common.engines.prediction.review import FAILING_DICE, Calibration, FeatureSpread
+from common.engines.prediction.review import FAILING_DICE, FEWEST_VALIDATION_CASES, Calibration, FeatureSpread
 from common.engines.progress_bar import progress_bar
+from common.engines.training.fine_tuning import StartingPoint
 from common.methods import Method
 from common.metrics import score_case
 
@@ -24,9 +26,11 @@ logger = logging.getLogger(__name__)
 Case = Mapping[str, Any]
 
 # The shares of good source cases that each limit is meant to flag.
-_FALSE_NOVELTY, _FALSE_UNCERTAINTY = 0.01, 0.03
+_FALSE_NOVELTY, _FALSE_UNCERTAINTY, _FALSE_SHAPE = 0.01, 0.03, 0.0001
 # Deviations of log distance and logit certainty that stand in until validation has more than a few cases.
 _PRIOR_NOVELTY, _PRIOR_CERTAINTY, _PRIOR_CASES = 0.12, 0.5, 6
+# The same for the logarithms of an organ's size and of its three proportions, as prostates have them.
+_PRIOR_SHAPE = (0.16, 0.11, 0.11, 0.11)
 # With two, the one that is left shows nothing of how sites differ.
 _FEWEST_SITES_TO_LEAVE_ONE_OUT = 3
 _NEW_SITE_QUANTILE = 0.8
@@ -43,6 +47,7 @@ class Observations:
     certainty: np.ndarray
     dice: np.ndarray
     is_empty: np.ndarray
+    label_shapes: Sequence[Mapping[str, np.ndarray]] = ()
 
 
 def prediction_margin(values: np.ndarray, share: float, prior: float) -> float:
@@ -71,17 +76,51 @@ def fit_calibration(training: Observations, validation: Observations) -> Calibra
     # A model with no good validation case is never sure enough.
     limit = good.mean() - prediction_margin(good, _FALSE_UNCERTAINTY, _PRIOR_CERTAINTY) if len(good) else np.inf
     return Calibration(
-        spread,
-        sites.tolist(),
-        torch.tensor(site_means),
-        FeatureSpread.fit(training.features - site_means[site_of]),
-        typical,
-        novelty_limit,
-        float(exponent),
-        float(special.expit(limit)),
-        0.0 if found.all() else float(validation.dice[~found].mean()),
-        len(found),
+        spread=spread,
+        sites=sites.tolist(),
+        site_means=torch.tensor(site_means),
+        within_sites=FeatureSpread.fit(training.features - site_means[site_of]),
+        typical_distance=typical,
+        novelty_limit=novelty_limit,
+        exponent=float(exponent),
+        certainty_limit=float(special.expit(limit)),
+        empty_dice=0.0 if found.all() else float(validation.dice[~found].mean()),
+        validation_cases=len(found),
+        shape_limits=fit_shape_limits([*training.label_shapes, *validation.label_shapes]),
     )
+
+
+def carry_calibration(earlier: Calibration, training: Observations) -> Calibration:
+    """The calibration of weights that were fine-tuned on too few patients to validate on.
+
+    It keeps how cases spread and how certainty goes with Dice, and moves the spread's centre to the new cases.
+    """
+    sites, count = np.unique(training.sites), len(training.features)
+    spread = replace(earlier.spread, mean=torch.tensor(training.features.mean(axis=0)).float())
+    # A further case lies further from a mean of so few than the cases of that mean do.
+    typical = earlier.typical_distance * np.sqrt(1 + 1 / count)
+    if count > 1:
+        own = spread.distance(training.features).mean() * np.sqrt((count + 1) / (count - 1))
+        typical = max(typical, own)
+    return replace(
+        earlier,
+        spread=spread,
+        sites=sites.tolist(),
+        site_means=torch.tensor(np.stack([training.features[training.sites == site].mean(axis=0) for site in sites])),
+        typical_distance=float(typical),
+        shape_limits={**fit_shape_limits(training.label_shapes), **earlier.shape_limits},
+    )
+
+
+def fit_shape_limits(label_shapes: Sequence[Mapping[str, np.ndarray]]) -> ShapeLimits:
+    limits = {}
+    for name in sorted({name for shapes in label_shapes for name in shapes}):
+        values = np.stack([shapes[name] for shapes in label_shapes if name in shapes])
+        margins = [
+            prediction_margin(column, _FALSE_SHAPE, prior) for column, prior in zip(values.T, _PRIOR_SHAPE, strict=True)
+        ]
+        limits[name] = [(values.mean(axis=0) - margins).tolist(), (values.mean(axis=0) + margins).tolist()]
+    return limits
 
 
 def _new_site_distance(training: Observations, validation: Observations) -> float:
@@ -100,23 +139,37 @@ class Calibrator:
 
     Args:
         most_cases: of each of the two lists, no more are used, taken from each site in turn.
+        start: the weights that the run began with, whose calibration serves if validation is too small.
     """
 
     def __init__(
-        self, predictor: Predictor, training: Sequence[Case], validation: Sequence[Case], most_cases: int = 256
+        self,
+        predictor: Predictor,
+        training: Sequence[Case],
+        validation: Sequence[Case],
+        *,
+        most_cases: int = 256,
+        start: StartingPoint | None = None,
     ) -> None:
         self.predictor = predictor
         self.training = training
         self.validation = validation
         self.most_cases = as_count(most_cases, "most_cases")
+        self.earlier = start.calibration if start else None
 
     def __call__(self) -> Calibration | None:
-        if not self.validation:
-            logger.info("With no validation case, the bundle gets no calibration and cannot flag doubtful masks.")
-            return None
-        calibration = fit_calibration(self._observe(self.training), self._observe(self.validation))
-        logger.info(f"Calibrated the review flag on {calibration.validation_cases} validation cases.")
-        return calibration
+        if len({case.get("patient", case["image"]) for case in self.validation}) >= FEWEST_VALIDATION_CASES:
+            calibration = fit_calibration(self._observe(self.training), self._observe(self.validation))
+            logger.info(f"Calibrated the review flag on {calibration.validation_cases} validation cases.")
+            return calibration
+        if self.earlier:
+            logger.info("With so few patients, the review flag keeps the limits of the bundle that was fine-tuned.")
+            return carry_calibration(self.earlier, self._observe(self.training))
+        logger.warning(
+            f"With under {FEWEST_VALIDATION_CASES} validation patients, the bundle gets no calibration, so every one "
+            "of its results will be marked for review."
+        )
+        return None
 
     def _observe(self, cases: Sequence[Case]) -> Observations:
         by_site: dict[str, list[Case]] = {}
@@ -129,9 +182,11 @@ class Calibrator:
             for case in chosen:
                 rows.append(self._observe_case(case))
                 bar.update()
-        return Observations(*map(np.array, zip(*rows, strict=True)))
+        *columns, label_shapes = zip(*rows, strict=True)
+        sites, features, certainty, dice, is_empty = map(np.array, columns)
+        return Observations(sites, features, certainty, dice, is_empty, label_shapes)
 
-    def _observe_case(self, case: Case) -> tuple[str, np.ndarray, float, float, bool]:
+    def _observe_case(self, case: Case) -> tuple[str, np.ndarray, float, float, bool, dict[str, np.ndarray]]:
         task, network = self.predictor.task, self.predictor.network
         assert isinstance(network, Method)
         scan, label = task.read_case(case)
@@ -139,4 +194,11 @@ class Calibrator:
         classes = self.predictor.classify(scan, evidence)
         scores = score_case(classes, label, structures=task.structures, affine=scan.affine, distances=False)
         dice = fmean(row["dice"] for row in scores)
-        return case.get("site", ""), evidence.features, evidence.certainty, dice, not classes.any()
+        return (
+            case.get("site", ""),
+            evidence.features,
+            evidence.certainty,
+            dice,
+            not classes.any(),
+            shapes_of(label, scan, task),
+        )

@@ -43,6 +43,11 @@ class Checkpoints:
         # Other machines need not see the file.
         is_found = processes.is_first() and self.path.exists()
         if checkpoint := processes.from_first(load_tensors(self.path) if is_found else None):
+            if "phases" not in checkpoint["trainer"]:
+                raise DgsegError(
+                    f"{self.path} was left unfinished by dgseg 0.1.0. Finish the run with that release or with 0.2.0, "
+                    "or train again into a new --output_dir."
+                )
             trainer.restore(checkpoint["trainer"])
             self.best = checkpoint["best"]
         trainer.add_event_handler(Events.STARTED, self._announce)

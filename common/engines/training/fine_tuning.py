@@ -9,6 +9,7 @@ from torch import Tensor
 
 from common.arguments import as_path
 from common.data import Split
+from common.engines.prediction.review import Calibration, load_calibration
 from common.errors import DgsegError
 from common.methods import Method
 from common.store.catalogue import find_bundle
@@ -37,11 +38,13 @@ class StartingPoint:
     Attributes:
         model: the name and version of the weights that were loaded.
         source_sites: every site that has shaped the weights, those of ``bundle`` included.
+        calibration: that of the weights that were loaded.
     """
 
     def __init__(self, network: Method, bundle: Any, split: Split) -> None:
         self.model: str | None = None
         self.source_sites = split.source_sites
+        self.calibration: Calibration | None = None
         if bundle is None:
             return
         as_path(bundle, "init_from")
@@ -57,6 +60,7 @@ class StartingPoint:
                 "weights, or hold out another site."
             )
         self.source_sites = sorted(earlier_sites.union(split.source_sites))
+        self.calibration = load_calibration(root)
         self._report = self._load(network, earlier.state_dict(), Path(bundle))
 
     def run(self) -> None:

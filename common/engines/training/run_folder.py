@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from monai.bundle import ConfigParser
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from common import io
 from common.arguments import as_path
 from common.data import Split
 from common.engines import processes
-from common.engines.invocation import current_invocation
 from common.errors import DgsegError
 from common.io.files import writing
+from common.store.configs import canonical
 from common.store.documents import record_scores
+from common.store.runs import read_record, run_settings
 
 logger = logging.getLogger(__name__)
 
-# Settings that may change between a run and its resumption.
-_INCIDENTAL = ("_meta_", "bundle_root", "dataset_dir", "output_dir", "device", "cache_limit_gb", "checkpoint_seconds")
 _RESULTS = ("checkpoint.pt", "bundle", "cases.csv", "summary.csv", "previews")
 _LEFTOVERS = (".*-checkpoint.pt", ".*-bundle")
 _DATA_LISTS = ("train#dataset#data", "validate#dataset#data")
@@ -57,25 +57,28 @@ def _check_data_list(name: str, cases: list[Any], split: Split) -> None:
 
 
 class RunFolder:
-    """Refuses a folder that holds another run's work. Nothing is written before ``complete``."""
+    """Refuses a folder that holds another run's work. Nothing is written before ``complete``.
 
-    def __init__(self, output_dir: Any, split: Split) -> None:
+    Args:
+        config: the run's config, which must be the same when the run is resumed.
+
+    Example:
+        ``RunFolder("RUN", split).complete([trainer, bundle_writer])``
+    """
+
+    def __init__(self, output_dir: Any, split: Split, *, config: ConfigParser | None = None) -> None:
         self._output_dir = output_dir
         # MONAI builds a bundle's components, with no folders given, just to check them.
         self.path = Path() if output_dir is None else as_path(output_dir, "output_dir")
         self.split = split
-        parser = current_invocation().parser
+        config = ConfigParser({}) if config is None else config
         for name in _DATA_LISTS:
-            if isinstance(cases := parser.get(name), list):
+            if isinstance(cases := config.get(name), list):
                 _check_data_list(name, cases, split)
-        config = parser.get()
-        settings = {key: value for key, value in config.items() if key not in _INCIDENTAL} | {"holdout": split.held_out}
+        settings = run_settings(config.get()) | {"holdout": split.held_out}
         if processes.count() > 1:
             settings["processes"] = processes.count()
-        self._record = {
-            "settings": json.loads(json.dumps(settings, default=str)),
-            "data": self._data_digest(),
-        }
+        self._record: dict[str, Any] = {"settings": settings, "data": self._data_digest()}
         if output_dir is not None:
             processes.require_joined()
             if len(set(processes.from_all(self._record["data"]))) > 1:
@@ -119,27 +122,27 @@ class RunFolder:
     def _is_finished(self) -> bool:
         results = [name for name in _RESULTS if (self.path / name).exists()]
         present = results + [name for name in ("run.json", "split.csv") if (self.path / name).exists()]
-        record_path = self.path / "run.json"
-        try:
-            earlier = json.loads(record_path.read_bytes())
-        except (OSError, ValueError):
-            earlier = None
-        if present and not (isinstance(earlier, dict) and earlier.keys() >= self._record.keys()):
+        earlier = read_record(self.path)
+        if present and earlier is None:
             raise DgsegError(
                 f"{self.path} already holds {present[0]}, from no run of ours. Choose another --output_dir."
             )
-        if not results:
+        if earlier is None or not results:
             return False
-        old, new = earlier["settings"], self._record["settings"]
-        if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+        old, new = run_settings(earlier["settings"]), run_settings(self._record["settings"])
+        if changed := sorted(
+            key for key in old.keys() | new.keys() if canonical(old.get(key)) != canonical(new.get(key))
+        ):
             difference = f"other settings ({', '.join(changed)})"
         elif earlier["data"] != self._record["data"]:
             difference = "other data"
         else:
+            # As it was written, so that a run of an earlier release is still known for one.
+            self._record["settings"] = earlier["settings"]
             return earlier["finished"] and "bundle" in results
         raise DgsegError(
             f"{self.path} holds a run made with {difference}. Choose another --output_dir, or repeat that run's "
-            f"command, whose settings are in {record_path}."
+            f"command, whose settings are in {self.path / 'run.json'}."
         )
 
     def _data_digest(self) -> str:

@@ -68,6 +68,7 @@ class Trainer(engines.Trainer):
         self,
         network: Method,
         sampler: PatchSampler,
+        *,
         augmentation: Callable[[Batch], Batch],
         loss_function: Criterion,
         optimizer: Callable[[Iterable[Any]], Optimizer],
@@ -207,16 +208,15 @@ class Trainer(engines.Trainer):
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.network.load_state_dict(snapshot["network"])
-        self.network.load_training_state(snapshot.get("method", {}))
+        self.network.load_training_state(snapshot["method"])
         for optimizer, state in zip(self.optimizers, snapshot["optimizers"], strict=True):
             optimizer.load_state_dict(state)
         if snapshot["gradient_scaler"]:
             self.gradient_scaler.load_state_dict(snapshot["gradient_scaler"])
         self.state.iteration = step = snapshot["step"]
         self.state.epoch = step // self.state.epoch_length
-        # Version 0.1.0 recorded neither.
-        self.phases = list(snapshot.get("phases", self._phases_before(step)))
-        self.seconds = snapshot.get("seconds", 0.0)
+        self.phases = list(snapshot["phases"])
+        self.seconds = snapshot["seconds"]
 
     def check_needs(self) -> None:
         network, sites = self.network, self.sampler.dataset.sites

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import highdicom as hd
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from common.io.description import Description, Descriptions
+
 PRIVATE_SCHEME = "99DGSEG"
 _PRIVATE_MEANINGS = {
-    "cup": "Optic cup",
     "area_share": "Share of the field of view",
-    "vertical_cdr": "Vertical cup to disc ratio",
     "review": "Needs review",
     "reason": "Reason",
     "nearest_site": "Nearest training site",
@@ -36,35 +37,44 @@ class Concept(NamedTuple):
     region: Code | None = None
 
 
-_ANATOMY, _ABNORMAL = codes.SCT.AnatomicalStructure, codes.SCT.MorphologicallyAbnormalStructure
-_CONCEPTS = {
-    "gland": Concept(_ANATOMY, codes.SCT.Prostate),
-    "lesion": Concept(_ABNORMAL, codes.SCT.Lesion, codes.SCT.Lung),
-    "disc": Concept(_ANATOMY, codes.SCT.OpticNerveHead, codes.SCT.Eye),
-    "cup": Concept(_ANATOMY, private_code("cup"), codes.SCT.OpticNerveHead),
-    "polyp": Concept(_ABNORMAL, codes.SCT.PolypOfColon, codes.SCT.Colon),
-    # Not in pydicom's dictionaries. The Human Phenotype Ontology gives this number.
-    "barrett": Concept(_ABNORMAL, Code("302914006", "SCT", "Barrett's esophagus"), codes.SCT.Esophagus),
+_CATEGORIES = {
+    "anatomy": codes.SCT.AnatomicalStructure,
+    "abnormality": codes.SCT.MorphologicallyAbnormalStructure,
+    "tissue": codes.SCT.Tissue,
 }
 # By the end of a column's name.
 _QUANTITIES = {
     "volume_ml": (codes.SCT.Volume, Code("ml", "UCUM", "milliliter")),
     "count": (Code(codes.SCT.NumberOfLesions.value, "SCT", "Number of lesions"), codes.UCUM.NoUnits),
     "area_share": (private_code("area_share"), codes.UCUM.Ratio),
-    "vertical_cup_to_disc_ratio": (private_code("vertical_cdr"), codes.UCUM.Ratio),
     "novelty": (private_code("novelty"), codes.UCUM.NoUnits),
     "expected_dice": (private_code("expected_dice"), codes.UCUM.NoUnits),
 }
 
 
-def quantity_of(column: str) -> tuple[Code, Code]:
+def quantity_of(column: str, descriptions: Descriptions) -> tuple[Code, Code]:
     """The name and the unit of a column of results.csv. A user's own column keeps its name, and claims no unit."""
-    known = (quantity for ending, quantity in _QUANTITIES.items() if f"_{column}".endswith(f"_{ending}"))
+    ending = column
+    for structure, description in descriptions.items():
+        for measurement, its_column in description.columns(structure).items():
+            if its_column == column:
+                ending = measurement
+                if stated := description.measurements[measurement].get("code"):
+                    return _code(stated), codes.UCUM.Ratio
+    known = (quantity for name, quantity in _QUANTITIES.items() if f"_{ending}".endswith(f"_{name}"))
     return next(known, (private_code(column), codes.UCUM.ArbitraryUnit))
 
 
-def concept_of(structure: str, modality: str | None) -> Concept:
-    """A built-in structure's codes. Any other name is plain tissue, under the label that the user gave."""
-    concept = _CONCEPTS.get(structure, Concept(codes.SCT.Tissue, codes.SCT.Tissue))
-    # Only on CT is a lesion the chest bundle's; a prostate bundle can be fine-tuned on lesions too.
-    return concept._replace(region=None) if structure == "lesion" and modality != "CT" else concept
+def concept_of(structure: str, descriptions: Descriptions) -> Concept:
+    """The codes that the task states. A structure with none is plain tissue, under the label that the user gave."""
+    description = descriptions.get(structure, Description())
+    return Concept(
+        _CATEGORIES[description.category],
+        _code(description.code) if description.code else codes.SCT.Tissue,
+        _code(description.region) if description.region else None,
+    )
+
+
+def _code(stated: Sequence[str]) -> Code:
+    value, scheme, meaning = stated
+    return Code(value, scheme, meaning)

@@ -20,6 +20,7 @@ from pydicom.uid import CTImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from common.errors import DgsegError
+from common.io.description import Descriptions, colour_of
 from common.io.dicom.codes import concept_of, private_scheme
 from common.io.dicom.headers import Frame
 from common.io.dicom.patient import NO_PATIENT, copy_patient
@@ -30,7 +31,11 @@ REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstan
 
 
 def make_seg(
-    classes: np.ndarray, scan: Scan, structures: Mapping[str, Sequence[int]], algorithm: tuple[str, str]
+    classes: np.ndarray,
+    scan: Scan,
+    structures: Mapping[str, Sequence[int]],
+    algorithm: tuple[str, str],
+    descriptions: Descriptions | None = None,
 ) -> Dataset:
     """A binary SEG in the scan's study, with a segment for each structure, in order."""
     frames: Sequence[Frame] = scan.header.frames
@@ -50,7 +55,7 @@ def make_seg(
         source_images=stand_ins,
         pixel_array=segments,
         segmentation_type="BINARY",
-        segment_descriptions=_descriptions(list(structures), name, version, frames[0].get("Modality")),
+        segment_descriptions=_descriptions(list(structures), name, version, descriptions or {}),
         series_instance_uid=generate_uid(),
         series_number=_SERIES_NUMBER,
         series_description=long_string(f"{name} segmentation"),
@@ -78,12 +83,12 @@ def long_string(text: str) -> str:
 
 
 def _descriptions(
-    structures: list[str], name: str, version: str, modality: str | None
+    structures: list[str], name: str, version: str, stated: Descriptions
 ) -> list[hd.seg.SegmentDescription]:
     algorithm = hd.AlgorithmIdentificationSequence(name, codes.DCM.ArtificialIntelligence, version)
     descriptions = []
     for number, structure in enumerate(structures, 1):
-        concept = concept_of(structure, modality)
+        concept = concept_of(structure, stated)
         descriptions.append(
             hd.seg.SegmentDescription(
                 segment_number=number,
@@ -95,6 +100,7 @@ def _descriptions(
                 tracking_uid=generate_uid(),
                 tracking_id=structure,
                 anatomic_regions=[concept.region] if concept.region else None,
+                display_color=hd.color.CIELabColor.from_rgb(*colour_of(structure, number - 1, stated)),
             )
         )
     return descriptions

@@ -11,6 +11,7 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.uid import generate_uid
 
+from common.io.description import Descriptions
 from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
 from common.io.dicom.headers import Frame
 from common.io.dicom.patient import NO_PATIENT, copy_patient
@@ -26,12 +27,20 @@ Group = hd.sr.MeasurementsAndQualitativeEvaluations | hd.sr.VolumetricROIMeasure
 
 
 def make_sr(
-    seg: Dataset, scan: Scan, *, measurements: Figures, needs_review: bool, reason: str, assessment: Figures
+    seg: Dataset,
+    scan: Scan,
+    *,
+    measurements: Figures,
+    needs_review: bool,
+    reason: str,
+    assessment: Figures,
+    descriptions: Descriptions | None = None,
 ) -> Dataset:
     """A report in the SEG's study: a group for each segment, and a last one for the case as a whole.
 
     Args:
-        measurements: by column of results.csv. Each goes with the structure that its column names.
+        measurements: by column of results.csv. Each goes with the structure whose description has it, or
+            else with the one that its column names.
         assessment: how far the model trusts the case. In both, a value of None is left out.
     """
     frames = scan.header.frames
@@ -39,19 +48,21 @@ def make_sr(
     algorithm = hd.sr.AlgorithmIdentification(name, version)
     structures = [segment.TrackingID for segment in seg.SegmentSequence]
     figures: dict[str | None, dict[str, str | float | None]] = defaultdict(dict)
+    stated = descriptions or {}
+    owners = {column: structure for structure in stated for column in stated[structure].columns(structure).values()}
     for column, value in measurements.items():
         named = [structure for structure in structures if f"_{structure}_" in f"_{column}_"]
-        figures[max(named, key=len, default=None)][column] = value
+        figures[owners.get(column) or max(named, key=len, default=None)][column] = value
 
     groups = [
-        _with_figures(_segment_group(seg, segment, scan, algorithm), figures[segment.TrackingID])
+        _with_figures(_segment_group(seg, segment, scan, algorithm, stated), figures[segment.TrackingID], stated)
         for segment in seg.SegmentSequence
     ]
     flag = hd.sr.QualitativeEvaluation(private_code("review"), codes.SCT.Yes if needs_review else codes.SCT.No)
     case = hd.sr.MeasurementsAndQualitativeEvaluations(
         hd.sr.TrackingIdentifier(generate_uid(), "case"), algorithm_id=algorithm, qualitative_evaluations=[flag]
     )
-    groups.append(_with_figures(case, {"reason": reason or None, **assessment, **figures[None]}))
+    groups.append(_with_figures(case, {"reason": reason or None, **assessment, **figures[None]}, stated))
 
     device = hd.sr.DeviceObserverIdentifyingAttributes(
         generate_uid(entropy_srcs=["dgseg", name, version]), manufacturer_name="dgseg", model_name=name
@@ -83,9 +94,11 @@ def make_sr(
     return document
 
 
-def _segment_group(seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.AlgorithmIdentification) -> Group:
+def _segment_group(
+    seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.AlgorithmIdentification, descriptions: Descriptions
+) -> Group:
     first: Frame = scan.header.frames[0]
-    concept = concept_of(segment.TrackingID, first.get("Modality"))
+    concept = concept_of(segment.TrackingID, descriptions)
     if scan.affine is None:
         image = hd.sr.SourceImageForSegmentation(first.get("SOPClassUID"), first.get("SOPInstanceUID"))
         source: dict[str, Any] = {"source_images": [image]}
@@ -104,13 +117,13 @@ def _segment_group(seg: Dataset, segment: Dataset, scan: Scan, algorithm: hd.sr.
     )
 
 
-def _with_figures(group: Group, figures: Figures) -> Group:
+def _with_figures(group: Group, figures: Figures, descriptions: Descriptions) -> Group:
     content = group[0].ContentSequence
     for column, value in figures.items():
         if isinstance(value, str):
             content.append(hd.sr.TextContentItem(private_code(column), value, "CONTAINS"))
         elif value is not None:
-            name, unit = quantity_of(column)
+            name, unit = quantity_of(column, descriptions)
             tracking = hd.sr.TrackingIdentifier(generate_uid(), column)
             content.extend(hd.sr.Measurement(name, float(value), unit, tracking_identifier=tracking))
     return group

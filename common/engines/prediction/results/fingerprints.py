@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from monai.bundle import ConfigParser
 
 import common
-from common.engines.invocation import current_invocation
 from common.engines.prediction.predictor import Predictor
 from common.errors import DgsegError
 from common.io import input_files
 from common.io.files import has_suffix, reading
-from common.store.configs import referenced_ids
+from common.store.configs import ids_in_use
 from common.store.unpacking import sha256
 
 # Where a bundle lies and runs. The precision that follows from the device counts apart.
@@ -58,15 +58,10 @@ def outline_digest(mask: Path) -> str:
         return sha256(mask)
 
 
-def config_digest() -> str:
-    """Of the entries that make up the predictor of the config at work, with any override, and its own scripts."""
-    try:
-        parser = current_invocation().parser
-    except DgsegError:
-        return ""
-    config, names = parser.get(), {"predictor"}
-    while new := {name.split("#")[0] for name in referenced_ids([config.get(key) for key in names])} - names:
-        names |= new
+def config_digest(parser: ConfigParser) -> str:
+    """Of the entries that make up a config's predictor, with any override, and its bundle's own scripts."""
+    config = parser.get()
+    names = ids_in_use(config, ["predictor"])
     entries = {name: config.get(name) for name in sorted(names - _INCIDENTAL)}
     scripts = sorted(Path(parser.get_parsed_content("bundle_root")).glob("scripts/**/*.py"))
     return _digest([json.dumps(entries, default=str), *map(sha256, scripts)])

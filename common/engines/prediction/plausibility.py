@@ -1,0 +1,86 @@
+"""Judging a mask by its geometry alone: whether it is whole, and whether its size and shape are credible."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from common.data import Task
+from common.data.orientation import to_working_axes, working_spacing
+from common.io import Scan
+from common.regions import select
+
+# A structure is cut if its section on the image's edge is over this share of its largest. For a ball, that leaves 6%
+# of the volume outside; for a circle, 3% of the diameter. Sound scans reach their last slice with up to 0.44.
+_CUT_VOLUME, _CUT_PICTURE = 0.5, 0.35
+
+ShapeLimits = Mapping[str, Sequence[Sequence[float]]]
+
+
+def cut_structures(classes: np.ndarray, scan: Scan, task: Task) -> list[str]:
+    """A doubt for each structure that the image's edge cuts. In a picture, only an organ counts, and no lesion."""
+    if scan.is_clip:
+        return []
+    is_volume = scan.affine is not None
+    judged = [
+        name for name in (task.structures if is_volume else task.always_present) if not task.described[name].may_be_cut
+    ]
+    limit = _CUT_VOLUME if is_volume else _CUT_PICTURE
+    edges = [_outermost(scan.pixels[0], axis) for axis in range(classes.ndim)] if judged else []
+    consequence = "the volume is incomplete. Send the whole series" if is_volume else "its measurements are incomplete"
+    return [
+        f"The image's edge cuts the {name}, so {consequence}."
+        for name in judged
+        if any(_is_cut(classes, task.structures[name], axis, ends, limit) for axis, ends in enumerate(edges))
+    ]
+
+
+def _outermost(pixels: np.ndarray, axis: int) -> list[int]:
+    """The first and last plane along an axis that is not blank, since missing slices are often padded with zeros."""
+    planes = np.moveaxis(pixels, axis, 0)
+    inwards = (range(len(planes)), reversed(range(len(planes))))
+    return [next((index for index in order if np.ptp(planes[index]) > 0), 0) for order in inwards]
+
+
+def _is_cut(classes: np.ndarray, members: Sequence[int], axis: int, ends: list[int], limit: float) -> bool:
+    planes = np.moveaxis(classes, axis, 0)
+    on_edge = max(np.count_nonzero(select(planes[end], members)) for end in ends)
+    if not on_edge:
+        return False
+    sections = np.count_nonzero(select(planes, members), axis=tuple(range(1, planes.ndim)))
+    return bool(on_edge > limit * sections.max())
+
+
+def shapes_of(classes: np.ndarray, scan: Scan, task: Task) -> dict[str, np.ndarray]:
+    """For each organ of a volume, the logarithm of its size in millimetres, then of its three proportions.
+
+    They come from the deviation of its voxels along each axis, which a stray voxel hardly moves.
+    """
+    if scan.affine is None:
+        return {}
+    shapes = {}
+    for name in task.always_present:
+        region = select(to_working_axes(classes[None], scan.affine)[0], task.structures[name])
+        if region.any() and not task.described[name].may_be_cut:
+            variances = [_variance(region, axis) for axis in range(3)]
+            lengths = np.log(np.sqrt(variances) * working_spacing(scan.affine))
+            shapes[name] = np.array([lengths.mean(), *(lengths - lengths.mean())])
+    return shapes
+
+
+def _variance(region: np.ndarray, axis: int) -> float:
+    counts = np.count_nonzero(region, axis=tuple(other for other in range(3) if other != axis))
+    places = np.arange(len(counts))
+    # A voxel's own width adds a twelfth, so that one slice has a thickness too.
+    return float(np.average((places - np.average(places, weights=counts)) ** 2, weights=counts) + 1 / 12)
+
+
+def implausible_shapes(shapes: Mapping[str, np.ndarray], limits: ShapeLimits) -> list[str]:
+    """A doubt for each of ``shapes_of`` a mask that lies outside its lowest and highest credible values."""
+    doubts = []
+    for name in shapes.keys() & limits.keys():
+        low, high = np.array(limits[name])
+        is_outside = (shapes[name] < low) | (shapes[name] > high)
+        if is_outside.any():
+            what = "size in millimetres is" if is_outside[0] else "proportions in millimetres are"
+            doubts.append(f"The {name}'s {what} unlike the training labels'. Check the spacing and orientation.")
+    return sorted(doubts)

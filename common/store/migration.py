@@ -1,0 +1,85 @@
+"""Opening what an earlier format stored, as the current one.
+
+In format 1, a task had only a kind, label values and structures. Its DICOM codes and its rule for choosing a series
+followed from the structures' names and the kind, and ``format_1.json`` holds what they were. Weights and calibrations
+need no change.
+"""
+
+import copy
+import json
+from importlib import resources
+from typing import Any
+
+_GUARD = "common.engines.check_invocation"
+# What each config has gained, as an id and its value. Each is added only where the entry that holds it exists.
+_ADDED: dict[str, dict[str, Any]] = {
+    "train.json": {
+        "keep_masks": False,
+        "test#evaluator#masks": "@keep_masks",
+        "run_folder#config": "@invocation",
+        "bundle_writer#config": "@invocation",
+    },
+    "evaluate.json": {"keep_masks": False, "evaluator#masks": "@keep_masks"},
+    "inference.json": {
+        "series": None,
+        "evaluator#series": "@series",
+        "evaluator#config": "@invocation",
+        "dataset#channels": "$@task.channels",
+    },
+}
+
+
+def is_format_1(config: Any) -> bool:
+    """Told by its wiring and not by the metadata, since the settings of a run and a copied config have none."""
+    steps = config.get("initialize") if isinstance(config, dict) else None
+    return isinstance(steps, list) and any(isinstance(step, dict) and step.get("_target_") == _GUARD for step in steps)
+
+
+def migrated(config: Any) -> Any:
+    """``config`` in the current format. One that already is, or that is an overlay or metadata, is not changed."""
+    if not is_format_1(config):
+        return config
+    config = copy.deepcopy(config)
+    for index, step in enumerate(config["initialize"]):
+        if isinstance(step, dict) and step.get("_target_") == _GUARD:
+            config["invocation"], config["initialize"][index] = step, "@invocation"
+    for name, value in _ADDED.get(config["invocation"].get("config"), {}).items():
+        *parents, key = name.split("#")
+        _entry(config, parents).setdefault(key, value)
+    known = json.loads(resources.files(__package__).joinpath("format_1.json").read_bytes())
+    _describe_task(_entry(config, ["task"]), known)
+    if isinstance(config.get("measurements"), list):
+        # The task now states these, and for the structures that it really has.
+        config["measurements"] = [entry for entry in config["measurements"] if entry not in known["measurements"]]
+    _rewire_training(config)
+    return config
+
+
+def _entry(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """The dictionary at these keys, or a new one that is part of nothing."""
+    node: Any = config
+    for key in keys:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _describe_task(task: dict[str, Any], known: dict[str, Any]) -> None:
+    kind = str(task.get("kind"))
+    stated = copy.deepcopy(known["kinds"].get(kind, {}))
+    descriptions = {}
+    for name in _entry(task, ["structures"]).keys() & known["structures"].keys():
+        structure = known["structures"][name]
+        descriptions[name] = structure["description"]
+        if kind == structure["kind"]:
+            descriptions[name] |= structure.get("description_for_kind", {})
+            stated |= structure.get("task_for_kind", {})
+    for key, value in (stated | {"descriptions": dict(sorted(descriptions.items()))}).items():
+        task.setdefault(key, value)
+
+
+def _rewire_training(config: dict[str, Any]) -> None:
+    dataset = _entry(config, ["train", "dataset"])
+    if "transform" in dataset:
+        dataset["transform"] = {"_target_": "common.transforms.AlignedPreprocessing", "transform": dataset["transform"]}
+    if "start" in config:
+        _entry(config, ["calibrator"]).setdefault("start", "@start")

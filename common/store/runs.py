@@ -1,0 +1,75 @@
+"""What ``run.json`` records of a run's config, and taking up a run that an earlier release began."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from common.store.configs import canonical, changes
+from common.store.migration import is_format_1, migrated
+
+# What MONAI's --tracking adds, beside its handlers.
+_TRACKING = ("tracking_uri", "experiment_name", "run_name", "save_execute_config", "is_not_rank0")
+# Settings that may change between a run and its resumption.
+_INCIDENTAL = (
+    *("_meta_", "bundle_root", "dataset_dir", "output_dir"),
+    *("device", "cache_limit_gb", "checkpoint_seconds", "keep_masks"),
+)
+
+
+def without_tracking(node: Any) -> Any:
+    """A config without experiment tracking, which names a server or a path and does not shape the weights."""
+    if isinstance(node, list):
+        return [without_tracking(item) for item in node if not _is_tracker(item)]
+    if not isinstance(node, dict):
+        return node
+    kept = {key: without_tracking(value) for key, value in node.items() if key not in _TRACKING}
+    return {key: value for key, value in kept.items() if not (key == "val_handlers" and value == [])}
+
+
+def _is_tracker(node: Any) -> bool:
+    return isinstance(node, dict) and str(node.get("_target_")).endswith("MLFlowHandler")
+
+
+def run_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a training config that must stay as they are until the run ends."""
+    settings = {key: value for key, value in without_tracking(migrated(config)).items() if key not in _INCIDENTAL}
+    return json.loads(json.dumps(settings, default=str))
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """A folder's ``run.json``, if it has one of ours."""
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return record if isinstance(record, dict) and record.keys() >= {"settings", "data", "finished"} else None
+
+
+def earlier_recipe(config: dict[str, Any], original: dict[str, Any]) -> dict[str, Any] | None:
+    """``config`` with the recipe of the format 1 run in its ``output_dir``, if it repeats that run's command.
+
+    A recipe may have changed since, and a run must end as it began.
+
+    Args:
+        original: the config as its file has it, before overlays and overrides.
+    """
+    output_dir = config.get("output_dir")
+    record = read_record(Path(output_dir).expanduser()) if isinstance(output_dir, str | Path) else None
+    if record is None or not is_format_1(record["settings"]):
+        return None
+    # The run folder compares these two itself, as it records them in another form than they are typed.
+    recorded = {
+        key: value for key, value in run_settings(record["settings"]).items() if key not in ("holdout", "processes")
+    }
+    asked = {key: value for key, value in run_settings(config).items() if key != "holdout"}
+    typed = changes(asked, original)
+    plain = {key: value for key, value in asked.items() if key in recorded and not isinstance(value, dict | list)}
+    if any(canonical(value) != canonical(_at(recorded, name)) for name, value in (typed | plain).items()):
+        return None
+    return recorded | {key: config[key] for key in (*_INCIDENTAL, "holdout") if key in config}
+
+
+def _at(config: Any, name: str) -> Any:
+    for key in name.split("#"):
+        config = config.get(key) if isinstance(config, dict) else None
+    return config
