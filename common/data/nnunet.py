@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ class Description:
 
     Attributes:
         channels: their names, in order.
-        labels: the stored values of each structure, without the background. A region has several.
+        labels: the stored values of each structure, without the background, in their order. A region has several.
     """
 
     name: str
@@ -130,16 +131,23 @@ def _describe(folder: Path) -> Description:
                     f"{folder / DESCRIPTION} has an `ignore` label, and partly labelled images cannot be trained on. "
                     "Keep the cases that are labelled throughout, and remove that label."
                 )
-            if foreground := [number for value in values if (number := int(str(value)))]:
+            if foreground := [number for value in values if (number := _label_value(name, value))]:
                 labels.setdefault(name, []).extend(foreground)
+        labels = dict(sorted(labels.items(), key=lambda label: (min(label[1]), -len(label[1]))))
         return Description(str(content.get("name") or folder.resolve().name), _channels(content), labels)
+
+
+def _label_value(name: str, value: Any) -> int:
+    if not re.fullmatch(r"\s*[0-9]+(\.0*)?\s*", str(value)):
+        raise ValueError(f"the label {name!r} has the value {value!r}, which is no whole number")
+    return int(float(value))
 
 
 def _channels(content: dict[str, Any]) -> tuple[str, ...]:
     names = content.get("channel_names") or content.get("modality") or ["image"]
     if isinstance(names, dict):
         names = [names[number] for number in sorted(names, key=int)]
-    return (names,) if isinstance(names, str) else tuple(map(str, names))
+    return (names,) if isinstance(names, str) else tuple(name.strip() for name in names)
 
 
 def _file(folder: Path, written: str) -> Path:

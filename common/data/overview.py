@@ -1,6 +1,8 @@
 """What a data set looks like: a table of its sites, and a contact sheet of each."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -70,15 +72,27 @@ def _contact_sheet(survey: Survey, cases: list[Case]) -> Image.Image:
     task = survey.task
     columns = 6 if task.kind == "picture" else 2
     width = _SHEET_WIDTH // columns
-    tiles = []
+    captions, tiles = [], []
     for case in cases:
         scan, classes = task.read_case(case)
-        preview = io.render_preview(classes, scan, task.structures, descriptions=task.described)
-        tiles.append(ImageOps.contain(preview, (width - 4, width - 4)))
+        for caption, shown in _views(case["case"], scan, task.channels):
+            preview = io.render_preview(classes, shown, task.structures, descriptions=task.described)
+            captions.append(caption)
+            tiles.append(ImageOps.contain(preview, (width - 4, width - 4)))
     height = max(tile.height for tile in tiles) + _CAPTION
     sheet = Image.new("RGB", (_SHEET_WIDTH, height * math.ceil(len(tiles) / columns)))
-    for index, (case, tile) in enumerate(zip(cases, tiles, strict=True)):
+    for index, (caption, tile) in enumerate(zip(captions, tiles, strict=True)):
         left, top = index % columns * width, index // columns * height
         sheet.paste(tile, (left, top + _CAPTION))
-        ImageDraw.Draw(sheet).text((left + 2, top + 3), case["case"], fill="white")
+        ImageDraw.Draw(sheet).text((left + 2, top + 3), caption, fill="white")
     return sheet
+
+
+def _views(name: str, scan: io.Scan, channels: Sequence[str]) -> list[tuple[str, io.Scan]]:
+    """A volume's channels one by one, so that two in the wrong order show."""
+    if scan.affine is None or len(channels) == 1:
+        return [(name, scan)]
+    return [
+        (f"{name}: {channel}", replace(scan, pixels=voxels[None]))
+        for channel, voxels in zip(channels, scan.pixels, strict=True)
+    ]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -104,6 +105,7 @@ def _with_sites_given(cases: list[Case], table: Path, problems: list[str]) -> li
     by_name = {case["case"]: case for case in cases}
     labelled = _Names(by_name)
     sites: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     kept = []
     for row in rows:
         name, site = labelled.find(row["case"]), row.get("site", "")
@@ -111,6 +113,10 @@ def _with_sites_given(cases: list[Case], table: Path, problems: list[str]) -> li
             continue
         if re.search(r"^\.|[/\\,]", site):
             raise DgsegError(f"{table} names the site {site!r}. Give it a name with no slash, comma or leading dot.")
+        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", site).casefold())
+        # One hospital under two spellings would be held out and trained on at once.
+        if site and spellings.setdefault(letters, site) != site:
+            raise DgsegError(f"{table} has the sites {spellings[letters]!r} and {site!r}. Spell a site in one way.")
         if name and site:
             sites.setdefault(name, site)
         kept.append((table, row | {"site": site or (by_name[name]["site"] if name else "")}))

@@ -37,7 +37,7 @@ def channel_files(path: Path, channels: Sequence[str] | None) -> dict[int, Path]
     if not match or int(match[2]) >= MAX_CHANNELS or not has_suffix(path, VOLUME_SUFFIXES + PICTURE_SUFFIXES):
         return {}
     folder = path.absolute().parent
-    if is_folder(path) or _has_label(folder, name):
+    if is_folder(path) or not os.path.lexists(path) or _has_label(folder, name):
         return {}
     case, suffix = match[1], path.name.removeprefix(name)
     numbered = {number: path.with_name(f"{case}_{number:04}{suffix}") for number in range(MAX_CHANNELS + 1)}

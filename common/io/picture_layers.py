@@ -39,18 +39,31 @@ def _is_reduction(size: tuple[int, int], whole: tuple[int, int]) -> bool:
     return max(across, down) < 0.51 and (math.isclose(across, down, rel_tol=0.1) or max(size) <= _THUMBNAIL_PIXELS)
 
 
-def has_deep_colour(image: Any) -> bool:
+def has_deep_colour(image: Any, path: Path) -> bool:
     """Whether a picture that is not yet loaded has 16 bits a colour, of which Pillow would keep the high 8."""
     if image.mode not in ("RGB", "RGBA"):
         return False
     if image.format == "TIFF":
         return bool(image.tag_v2.get(_TAG.BitsPerSample, (8,))[0] == 16)
+    if image.format == "JPEG2000":
+        import openjpeg
+
+        return bool(openjpeg.get_parameters(path.read_bytes())["precision"] == 16)
+    if image.format == "PPM":
+        return bool(image.tile[0].codec_name == "ppm" and image.tile[0].args[-1] == 65535)
     return image.format == "PNG" and ";16" in image.tile[0].args
 
 
 def deep_colour(path: Path, page: int, orientation: int) -> np.ndarray:
     """Upright uint16 (rows, columns, 3)."""
     with Image.open(path) as image:
+        if image.format == "JPEG2000":
+            import openjpeg
+
+            return np.asarray(openjpeg.decode(path.read_bytes()))[..., :3]
+        if image.format == "PPM":
+            shape = (image.height, image.width, 3)
+            return np.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0].offset).reshape(shape)
         image.seek(page)
         is_planar = getattr(image, "tag_v2", {}).get(_TAG.PlanarConfiguration) == 2
     if is_planar:  # Pillow does not let its unpacking of separate planes be chosen.

@@ -53,7 +53,7 @@ def open_picture(path: Path) -> tuple[Image.Image, PictureHeader]:
             elif getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise DgsegError(f"{path} holds several pictures. Save one picture a file.")
             check_picture_size(image.size, path)
-            is_deep = has_deep_colour(image)  # A PNG is loaded, and forgets this, as its EXIF is looked for.
+            is_deep = has_deep_colour(image, path)  # First, since looking for EXIF loads a PNG.
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
             lossy = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
             header = PictureHeader(orientation if orientation in range(2, 9) else 1, lossy)

@@ -7,13 +7,15 @@ import pytest
 from PIL import Image
 
 from common.data import Description, Survey, Task, find_cases, read_description
+from common.data.overview import write_overview
 from common.engines.prediction.inputs import distinct_names, list_inputs
 from common.engines.prediction.results.fingerprints import input_digest
+from common.io import read_table
 from tests.io.builders import PHOTO, VOXELS, refused, save_nifti
 
 TWO = ("T2", "ADC")
 LABEL = np.pad(np.ones((3, 4, 2), np.uint8), ((1, 3), (2, 3), (1, 2)))
-NEW = {"channel_names": {"1": "ADC", "0": "T2"}, "labels": {"background": 0, "pz": 1, "tz": 2}}
+NEW = {"channel_names": {"1": "ADC", "0": "T2"}, "labels": {"background": 0, "tz": 2.0, "pz": 1}}
 OLD = {"name": "Zones", "modality": {"0": "T2", "1": "ADC"}, "labels": {"0": "background", "1": "pz", "2": "tz"}}
 
 
@@ -75,6 +77,18 @@ def test_every_channel_counts_in_an_inputs_fingerprint(tmp_path):
     assert input_digest(first, (), TWO) not in (before, "")
 
 
+def test_the_overview_shows_each_channel(tmp_path):
+    root = lay_out(tmp_path / "north")
+    for file in root.glob("images*/*_0001.nii.gz"):
+        save_nifti(file, VOXELS[::-1] + np.int16(file.name[:3]))
+    write_overview(Survey(root, task()), tmp_path)
+    assert read_table(tmp_path / "sites.csv")[0]["channels"] == "T2, ADC"
+    sheet = np.asarray(Image.open(tmp_path / "sheets" / "north.png"), float)
+    rows = np.split(sheet, 4)
+    t2, adc = np.split(rows[0][16:], 2, axis=1)
+    assert np.abs(t2 - adc).mean() > 20 > np.abs(t2 - np.split(rows[3][16:], 2, axis=1)[0]).mean()
+
+
 def test_faults_in_channels_are_errors(tmp_path):
     root = lay_out(tmp_path)
     (root / "imagesTr" / "001_0000.nii.gz").unlink()
@@ -112,6 +126,8 @@ def test_a_table_gives_the_sites(tmp_path):
     assert not find_cases(root)[1]
     (root / "patients.csv").write_text(table.replace("003,south", "003,"))
     assert "no site for case '003'" in find_cases(root)[1][0]
+    (root / "patients.csv").write_text(table.replace("1,north", "1,North."))
+    assert "Spell a site in one way" in find_cases(root)[1][0]
 
 
 def test_several_data_sets_are_sites(tmp_path):
@@ -128,6 +144,7 @@ def test_descriptions_in_both_dialects(tmp_path):
     assert read_description(tmp_path) is None
     assert read_description(describe(tmp_path, OLD)) == Description("Zones", TWO, {"pz": [1], "tz": [2]})
     assert read_description(describe(tmp_path, NEW)) == Description(tmp_path.name, TWO, {"pz": [1], "tz": [2]})
+    assert list(read_description(tmp_path).labels) == ["pz", "tz"]
     regions = {"labels": {"background": "0", "whole": [1, 2], "core": "2"}}
     assert read_description(describe(tmp_path, NEW | regions)).labels == {"whole": [1, 2], "core": [2]}
     for content, phrase in (({"labels": {"a": 1, "ignore": 2}}, "`ignore`"), ({}, "no 'labels'"), ([], "Correct")):

@@ -108,6 +108,7 @@ def test_a_bundle_of_one_channel_takes_none_of_several(tmp_path):
     save_channels(tmp_path, "alone", BOTH[:1])
     files = save_channels(tmp_path)
     assert names(tmp_path) == ["a", "alone"]
+    assert input_files(mistyped := tmp_path / "alone_0001.nii.gz") == [mistyped]
     for file in files:
         with refused(file, "2 channels", "takes one"):
             read_scan(file, "mr")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import openjpeg
 import pytest
 import SimpleITK as sitk
 import tifffile
@@ -77,6 +78,8 @@ def write_deep(path, deep, way):
         sitk.WriteImage(
             sitk.GetImageFromArray(deep, isVector=True), path, True, compressor="LZW" if way == "lzw" else ""
         )
+    elif way == "ppm":
+        path.write_bytes(b"P6 9 6 65535\n" + deep[..., :3].astype(">u2").tobytes())
     elif way == "planar":
         tifffile.imwrite(path, np.moveaxis(deep, 2, 0), photometric="rgb", planarconfig="separate")
     else:
@@ -84,7 +87,7 @@ def write_deep(path, deep, way):
         tifffile.imwrite(path, deep, photometric="rgb", rowsperstrip=4, **options)
 
 
-@pytest.mark.parametrize("way", ["png", "plain", "big", "zip", "lzw", "planar"])
+@pytest.mark.parametrize("way", ["png", "plain", "big", "zip", "lzw", "planar", "ppm"])
 def test_deep_colour_gives_the_pixels_of_its_8_bit_picture(tmp_path, way):
     path = tmp_path / ("a.png" if way == "png" else "a.tif")
     for bits in (8, 10, 12, 14, 16):
@@ -95,6 +98,12 @@ def test_deep_colour_gives_the_pixels_of_its_8_bit_picture(tmp_path, way):
     marked = PHOTO[..., 0] > 99
     write_deep(label := path.with_stem("label"), np.uint16(np.dstack([marked] * 3)), way)
     np.testing.assert_array_equal(read_label(label, read_scan(path, "picture"), BINARY).classes, marked)
+
+
+def test_deep_colour_in_jpeg_2000(tmp_path):
+    large = np.kron(PHOTO, np.ones((8, 8, 1), np.uint8))  # The encoder takes nothing smaller than its wavelets.
+    (tmp_path / "a.jp2").write_bytes(openjpeg.encode(np.uint16(large) << 4, 16, 1, codec_format=1))
+    np.testing.assert_array_equal(colours(tmp_path / "a.jp2"), large)
 
 
 def test_deep_grey_with_alpha_and_a_turned_deep_tiff(tmp_path):

@@ -138,7 +138,7 @@ class Predictor:
         elif isinstance(image, io.Scan):
             scan = image
         else:
-            scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels)
+            scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels, rule=self.task.rule)
         if self.calibration is None or not isinstance(self.network, Method):
             return self.judge(
                 scan, self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
