@@ -8,6 +8,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from common import io
+from common.engines.prediction.scoring import lacks_masks
 from common.evaluation.recipe import Recipe
 
 
@@ -50,16 +51,8 @@ class Run:
         return written and json.loads(record.read_bytes())["finished"]
 
     @property
-    def lacks_masks(self) -> bool:
-        """Of a run that is scored."""
-        if not self.keeps_masks:
-            return False
-        kept = {(path.parent.name.strip(), io.case_name(path).strip()) for path in self.folder.glob("masks/*/*")}
-        return any((row["site"], row["case"]) not in kept for row in self.scores())
-
-    @property
     def is_finished(self) -> bool:
-        return self.is_analysed and not self.lacks_masks
+        return self.is_analysed and not (self.keeps_masks and lacks_masks(self.folder))
 
     def scores(self, part: str = "") -> list[dict[str, Any]]:
         """The rows of ``cases.csv``, in the run's folder or in its folder ``part``."""

@@ -128,14 +128,15 @@ def _make(run: Run, recipe: Recipe, device: str, pipe: Connection) -> None:
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
     config = run.open(recipe, device)
-    if not run.is_analysed:
-        _train(run, config, pipe)
-    if run.lacks_masks:  # They were not asked for when it was scored.
-        load_weights(config.get_parsed_content("network"), run.folder / "bundle")
-        _evaluator(run, config).run()
+    evaluator = config.get_parsed_content("test#evaluator")
+    evaluator.masks |= run.keeps_masks
+    if run.is_analysed:
+        config.get_parsed_content("training")  # It only adds the masks.
+    else:
+        _train(run, config, evaluator, pipe)
 
 
-def _train(run: Run, config: ConfigParser, pipe: Connection) -> None:
+def _train(run: Run, config: ConfigParser, evaluator: Evaluator, pipe: Connection) -> None:
     with writing(run.folder):
         run.analysis.unlink(missing_ok=True)
     if run.code:
@@ -145,14 +146,7 @@ def _train(run: Run, config: ConfigParser, pipe: Connection) -> None:
     trainer.add_event_handler(
         Events.ITERATION_COMPLETED, lambda: pipe.send(trainer.state.iteration / trainer.max_steps)
     )
-    evaluator = _evaluator(run, config)
     config.get_parsed_content("training")
     load_weights(trainer.network, run.folder / "bundle")
     score_validation_cases(run, config.get_parsed_content("split"), evaluator)
     write_analysis(run, config)
-
-
-def _evaluator(run: Run, config: ConfigParser) -> Evaluator:
-    evaluator = config.get_parsed_content("test#evaluator")
-    evaluator.masks |= run.keeps_masks
-    return evaluator

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -58,6 +59,14 @@ def partner(case: Mapping[str, Any], cases: Sequence[Mapping[str, Any]]) -> Mapp
         if len(group) > 1:
             return group[(group.index(case) + len(group) // 2) % len(group)]
     return None
+
+
+def lacks_masks(folder: Path) -> bool:
+    """Whether an :class:`Evaluator` scored a case into ``folder`` and did not keep its mask."""
+    table = folder / "cases.csv"
+    rows = io.read_table(table, ("site", "case")) if table.exists() else []
+    kept = {(path.parent.name.strip(), io.case_name(path).strip()) for path in folder.glob("masks/*/*")}
+    return any((row["site"], row["case"]) not in kept for row in rows)
 
 
 class Validator(CaseEngine):

@@ -14,14 +14,16 @@ from monai.bundle import ConfigParser
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from common import io
-from common.arguments import as_path
+from common.arguments import as_flag, as_path
 from common.data import Split
 from common.engines import processes
+from common.engines.prediction.scoring import Evaluator, lacks_masks
 from common.errors import DgsegError
 from common.io.files import writing
 from common.store.configs import canonical
 from common.store.documents import record_scores
 from common.store.runs import read_record, run_settings
+from common.store.weights import load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +74,8 @@ class RunFolder:
         self.path = Path() if output_dir is None else as_path(output_dir, "output_dir")
         self.split = split
         config = ConfigParser({}) if config is None else config
+        keeps_masks = as_flag(config.get_parsed_content("keep_masks", default=False), "keep_masks")
+        self._also_written = ["run.json", "split.csv", *(["masks"] if keeps_masks else [])]
         for name in _DATA_LISTS:
             if isinstance(cases := config.get(name), list):
                 _check_data_list(name, cases, split)
@@ -91,11 +95,21 @@ class RunFolder:
         self.split.require_data()
         as_path(self._output_dir, "output_dir")
         if processes.from_first(processes.is_first() and self._is_finished()):
-            logger.info(f"This run is already finished, and was left as it is. Its bundle is {self.path / 'bundle'}.")
+            outcome = "has gained its masks" if self._add_masks(stages) else "was left as it is"
+            logger.info(f"This run is already finished, and {outcome}. Its bundle is {self.path / 'bundle'}.")
             return
         with self._in_use() if processes.is_first() else nullcontext():
             for stage in stages:
                 stage.run()
+
+    def _add_masks(self, stages: Sequence[Any]) -> bool:
+        """Score a finished run again, if masks are asked for that it did not keep. Returns whether it did."""
+        for stage in stages:
+            if isinstance(stage, Evaluator) and stage.masks and processes.is_first() and lacks_masks(stage.folder):
+                load_weights(stage.predictor.network, self.path / "bundle")
+                stage.run()
+                return True
+        return False
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -121,7 +135,7 @@ class RunFolder:
 
     def _is_finished(self) -> bool:
         results = [name for name in _RESULTS if (self.path / name).exists()]
-        present = results + [name for name in ("run.json", "split.csv") if (self.path / name).exists()]
+        present = results + [name for name in self._also_written if (self.path / name).exists()]
         earlier = read_record(self.path)
         if present and earlier is None:
             raise DgsegError(
