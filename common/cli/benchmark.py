@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -122,6 +123,8 @@ def _benchmark(arguments: argparse.Namespace) -> int:
     bundle, seeds = find_bundle(arguments.bundle), as_count(arguments.seeds, "--seeds")
     masks, keep_masks = [_masks(text) for text in arguments.masks], as_flag(arguments.keep_masks, "--keep_masks")
     refuse_reserved(arguments.settings)
+    # As for `python -m monai.bundle`, but last, where it shadows nothing. Worker processes inherit the path.
+    sys.path.append(str(Path.cwd()))
     from fire.parser import DefaultParseValue
 
     from common.evaluation.benchmark import benchmark

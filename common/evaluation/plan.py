@@ -16,6 +16,8 @@ from common.evaluation.other_tools import Tool
 from common.evaluation.recipe import Recipe
 from common.evaluation.run import Run
 from common.evaluation.variants import Definition, Variant
+from common.store.configs import canonical
+from common.store.runs import read_record
 
 
 class Plan:
@@ -48,6 +50,7 @@ class Plan:
         self.seeds = seeds
         self.keep_masks = keep_masks
         self.steps: set[int] = set()
+        recipe.follow(self.output / "runs" / BASELINE)
         definitions: list[Definition] = []
         for method in [BASELINE, *(methods or recipe.own_methods)]:
             definition = Definition(method, method) if isinstance(method, str) else method
@@ -113,6 +116,9 @@ class Plan:
             if cause and "other settings" in str(cause) and run.method != BASELINE:
                 raise DgsegError(f"{cause} {remedy}") from None
             raise
+        # The options of an earlier release's run are adopted with its recipe.
+        if canonical(config["network_def#options"]) != canonical(run.settings["network_def#options"]):
+            raise DgsegError(f"{run.folder} was made with the options {config['network_def#options']}. {remedy}")
         has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "bundle"))
         if has_begun and run.code_record.exists() and run.code_record.read_text() != run.code:
             raise DgsegError(f"The code of {run.settings['method']} has changed since {run.folder} began. {remedy}")
@@ -121,6 +127,10 @@ class Plan:
         def run(fold_name: str, scored: tuple[str, ...], **split: Any) -> Run:
             folder = self.output / "runs" / file_name(variant.name) / fold_name / f"seed-{seed}"
             settings = variant.settings | {"seed": seed, "holdout": None} | split
+            if variant.name == INTRA:
+                # It tests a fold, so training refuses another test_fraction than the bundle's, as one without effect.
+                record = read_record(folder)
+                settings["test_fraction"] = (record["settings"] if record else self.recipe.original)["test_fraction"]
             return Run(variant.name, seed, scored, folder, settings, code=variant.code, keeps_masks=self.keep_masks)
 
         # Sites go as tuples, because MONAI would run text, also in a list, that begins with $ or @.

@@ -1,6 +1,7 @@
 """The training config that every run of a benchmark shares."""
 
 import copy
+import logging
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,10 +12,14 @@ from monai.bundle.utils import merge_kv
 
 from common.data import Survey
 from common.errors import DgsegError
+from common.evaluation.comparison import BASELINE
 from common.evaluation.reserved import refuse_reserved
 from common.io.files import reading
 from common.store.configs import check_format, read_config
 from common.store.resolver import literal
+from common.store.runs import earlier_recipe
+
+logger = logging.getLogger(__name__)
 
 _SPLIT_AND_SEED = ("seed", "holdout", "within_site", "fold")
 
@@ -25,6 +30,7 @@ class Recipe:
     Attributes:
         survey: the data set, checked once for all runs.
         own_methods: the method that the config trains by default, and its paper's.
+        original: ``train.json`` as the bundle has it.
         own_options: the options in ``train.json`` itself.
     """
 
@@ -33,7 +39,8 @@ class Recipe:
     ) -> None:
         check_format(bundle)
         self.bundle = bundle
-        self.config = read_config(bundle, "train.json") | {"_meta_": read_config(bundle, "metadata.json")}
+        self.original = read_config(bundle, "train.json")
+        self.config = self.original | {"_meta_": read_config(bundle, "metadata.json")}
         self.own_options = self.options()
         changes = self.changes(overlays, settings or {})
         refuse_reserved(name for name in changes if name in _SPLIT_AND_SEED)
@@ -52,6 +59,16 @@ class Recipe:
             survey.warnings.clear()  # Each run's split would repeat them.
             self._survey = survey
         return self._survey
+
+    def follow(self, baseline_runs: Path) -> None:
+        """Take the recipe of the runs that an earlier release made there, so that runs added now are comparable."""
+        for folder in sorted(baseline_runs.glob("*/seed-0")):
+            asked = self._parser({"method": BASELINE, "seed": 0, "network_def#options": {}, "output_dir": folder})
+            if earlier := earlier_recipe(asked.get(), self.original):
+                logger.info("An earlier release began this benchmark, so all of its runs keep that release's recipe.")
+                earlier["network_def"]["options"] = self.options()
+                self.config = earlier | {name: self.config[name] for name in ("method", "output_dir", *_SPLIT_AND_SEED)}
+                return
 
     def changes(self, overlays: Sequence[str], settings: Mapping[str, Any]) -> dict[str, Any]:
         """The top-level entries that these overlays, and then these settings, would change."""

@@ -46,6 +46,30 @@ def test_a_run_has_the_weights_of_the_training_command(bench, data, tmp_path):
     assert same_tensors(weights(tmp_path), weights(bench.output / "runs" / "dcac" / f"unseen-{ODD}" / "seed-0"))
 
 
+def test_the_run_ids_keep_masks_on_request_also_once_a_run_is_finished(bench, data, tmp_path):
+    settings = SETTINGS | {"dataset_dir": data, "holdout": (ODD,), "device": "cpu"}
+    run("training", config("polyp"), output_dir=tmp_path / "run", **settings)
+    trained = (tmp_path / "run" / "checkpoint.pt").stat().st_mtime_ns
+    assert not (tmp_path / "run" / "masks").exists()
+    run("training", config("polyp"), output_dir=tmp_path / "run", keep_masks="true", **settings)
+    assert (tmp_path / "run" / "checkpoint.pt").stat().st_mtime_ns == trained
+    evaluation = {"dataset_dir": data, "sites": (ODD,), "device": "cpu", "keep_masks": True}
+    run("evaluating", config(tmp_path / "run" / "bundle", "evaluate"), output_dir=tmp_path / "scored", **evaluation)
+    folders = [tmp_path / "run", tmp_path / "scored", bench.output / "runs" / "deepall" / f"unseen-{ODD}" / "seed-0"]
+    first, *others = ({path.name: path.read_bytes() for path in (each / "masks" / ODD).iterdir()} for each in folders)
+    assert len(first) == 5 and others == [first, first]
+    (tmp_path / "mine" / "masks").mkdir(parents=True)
+    with pytest.raises(DgsegError, match="already holds masks"):
+        run("training", config("polyp"), output_dir=tmp_path / "mine", keep_masks=True, **settings)
+
+
+def test_a_test_fraction_is_for_the_runs_that_can_use_it(data, tmp_path):
+    recipe = Recipe(find_bundle("polyp"), data, settings=SETTINGS | {"test_fraction": 0.2})
+    plan = Plan(recipe, tmp_path, ["intra"], sources="a,b")
+    plan.check()
+    assert [each.open(recipe, "cpu")["test_fraction"] for each in plan.runs] == [0.2, 0, 0, 0]
+
+
 def test_every_method_has_the_same_split_and_is_scored_on_the_same_cases(bench):
     assert len({path.read_bytes() for path in bench.output.glob("runs/*/unseen-*/*/split.csv")}) == 1
     rows, summary = read_csv(bench.output / "cases.csv"), read_csv(bench.output / "summary.csv")
