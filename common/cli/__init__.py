@@ -16,6 +16,7 @@ from common.store.catalogue import built_in_bundles, find_bundle
 
 def _predict(arguments: argparse.Namespace) -> int:
     bundle = find_bundle(arguments.bundle)
+    members = list(map(find_bundle, arguments.with_bundles))
     import_monai_alone()
     from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -23,7 +24,8 @@ def _predict(arguments: argparse.Namespace) -> int:
 
     # As paths, because MONAI would run text that begins with $ or @.
     settings = {"dataset_dir": arguments.inputs, "output_dir": arguments.output, "device": arguments.device}
-    options = {"nifti": arguments.nifti, "previews": arguments.previews}
+    options = {name: getattr(arguments, name) for name in ("nifti", "previews", "probabilities")}
+    options["with_bundles"] = members
     with logging_redirect_tqdm():
         config = open_config(bundle, "inference.json", **settings, **options)
         if arguments.series is not None:  # Past the config, which may have no such entry.
@@ -62,6 +64,15 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--series", metavar="S", help=SERIES_HELP)
     predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
     predict.add_argument("--no-previews", dest="previews", action="store_false", help="write no outline pictures")
+    predict.add_argument("--probabilities", action="store_true", help="also write each class's probability map")
+    predict.add_argument(
+        "--with",
+        dest="with_bundles",
+        metavar="BUNDLE",
+        action="append",
+        default=[],
+        help="average with another bundle of the same task; may be repeated",
+    )
     predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
     check = commands.add_parser("check", help="list everything that is wrong with a data set")

@@ -78,6 +78,7 @@ class Hardware:
         self.device = choose_device(device)
         if precision not in ("auto", "float32"):
             raise DgsegError(f"precision is {precision!r}. Use 'auto' or 'float32'.")
+        self.precision = precision
         self.dtype = _fast_dtype(self.device) if precision == "auto" else torch.float32
 
     def __str__(self) -> str:

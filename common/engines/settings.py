@@ -98,7 +98,10 @@ def _check_arguments(node: Any) -> None:
     if isinstance(node, dict) and str(node.get("_target_")).startswith("common."):
         component = pydoc.locate(node["_target_"])
         if not callable(component):
-            raise DgsegError(f"dgseg has no component {node['_target_']}. Check the name, or upgrade dgseg.")
+            raise DgsegError(
+                f"dgseg has no component {node['_target_']}. Check the name, or upgrade dgseg. If it is your own, "
+                "rename its package, as common is the name of dgseg's."
+            )
         taken = inspect.signature(component).parameters
         unknown = sorted(node.keys() - taken.keys() - ConfigComponent.non_arg_keys)
         if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):

@@ -45,7 +45,7 @@ def score_case(
     rows = []
     for structure, classes in structures.items():
         predicted, true = select(prediction, classes), select(label, classes)
-        tp, fp, fn = _counts(predicted, true)
+        tp, fp, fn = overlap_counts(predicted, true)
         tn = label.size - tp - fp - fn
         overlap = overlap_scores(tp, fp, fn)
         background = overlap_scores(tn, fn, fp)
@@ -84,7 +84,7 @@ def overlap_scores(tp: int, fp: int, fn: int) -> dict[str, float]:
     }
 
 
-def _counts(predicted: np.ndarray, true: np.ndarray) -> tuple[int, int, int]:
+def overlap_counts(predicted: np.ndarray, true: np.ndarray) -> tuple[int, int, int]:
     tp = int(np.count_nonzero(predicted & true))
     return tp, int(np.count_nonzero(predicted)) - tp, int(np.count_nonzero(true)) - tp
 
@@ -94,7 +94,7 @@ def _dice_in_labelled_slices(predicted: np.ndarray, true: np.ndarray, affine: np
         return math.nan
     axial = list(io_orientation(affine)[:, 0]).index(2)
     slices = (slice(None),) * axial + (extent(true, axial),)
-    return overlap_scores(*_counts(predicted[slices], true[slices]))["dice"]
+    return overlap_scores(*overlap_counts(predicted[slices], true[slices]))["dice"]
 
 
 def _check(prediction: np.ndarray, label: np.ndarray, affine: np.ndarray | None, gland_slices: bool) -> None:

@@ -3,6 +3,12 @@
 from common.recipes.recipe import Config, Recipe, component, compose, engine, preprocessing, transform
 
 _FINE_TUNING_STEPS, _FINE_TUNING_RATE, _LEARNING_RATE = 300, 0.0005, 0.002
+# An expression, since no component of ours can be reached when it matters.
+_FIND_PACKAGE = (
+    "$__import__('pydoc').locate('common.DgsegError') or __import__('sys').exit("
+    "'dgseg: Its package is named common, but under that name Python finds {}. Rename your own folder or file of that "
+    "name, or run from another folder. If you have none, install dgseg.'.format(__import__('pydoc').locate('common')))"
+)
 
 
 def configs(recipe: Recipe) -> dict[str, Config]:
@@ -48,7 +54,9 @@ def _config(name: str, run_id: str, entries: Config, *, work: str, initialize: t
         "device": "auto",
         "precision": "auto",
         **entries,
-        "invocation": engine("check_invocation", bundle_root="@bundle_root", config=name, run_id=run_id),
+        "invocation": engine(
+            "check_invocation", _requires_=_FIND_PACKAGE, bundle_root="@bundle_root", config=name, run_id=run_id
+        ),
         "initialize": ["@invocation", *initialize],
         run_id: work,
         "run": f"@{run_id}",
@@ -76,6 +84,8 @@ def _inference(recipe: Recipe) -> Config:
     entries = {
         "nifti": False,
         "previews": True,
+        "probabilities": False,
+        "with_bundles": [],
         "series": None,
         **model(recipe),
         "measurements": [],
@@ -101,6 +111,8 @@ def _inference(recipe: Recipe) -> Config:
             output_dir="@output_dir",
             nifti="@nifti",
             previews="@previews",
+            probabilities="@probabilities",
+            with_bundles="@with_bundles",
             series="@series",
             config="@invocation",
         ),

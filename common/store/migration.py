@@ -22,6 +22,10 @@ _ADDED: dict[str, dict[str, Any]] = {
     "evaluate.json": {"keep_masks": False, "evaluator#masks": "@keep_masks"},
     "inference.json": {
         "series": None,
+        "probabilities": False,
+        "with_bundles": [],
+        "evaluator#probabilities": "@probabilities",
+        "evaluator#with_bundles": "@with_bundles",
         "evaluator#series": "@series",
         "evaluator#config": "@invocation",
         "dataset#channels": "$@task.channels",

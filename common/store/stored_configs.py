@@ -13,7 +13,7 @@ from common.store.runs import without_tracking
 MODEL_IDS = ("task", "patch_size", "network_def", "preprocessing", "inferer", "postprocessing")
 
 # Fixed here, not taken from the source bundle, since users type their paths into its files too.
-_BLANK = {
+_BLANK: dict[str, Any] = {
     "bundle_root": {"_target_": "common.engines.find_bundle_root"},
     "dataset_dir": None,
     "output_dir": None,
@@ -23,6 +23,7 @@ _BLANK = {
     "sites": None,
     "device": "auto",
     "series": None,
+    "with_bundles": [],
     "fold": 0,
     "method": "@network_def#method",
     "train#dataset#data": "$@split.train",

@@ -130,8 +130,16 @@ class AlignedPostprocessing:
             )
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
-        result, is_mask = dict(data), False
-        for step in self.steps:
+        return self._run(self.steps, data, is_mask=False)
+
+    def tidy(self, data: Mapping[str, Any]) -> Data:
+        """Run only the steps that work on a mask, for one in ``pred`` that is already on its scan's grid."""
+        first = next(index for index, step in enumerate(self.steps) if isinstance(step, ToSourceMaskd)) + 1
+        return self._run(self.steps[first:], data, is_mask=True)
+
+    def _run(self, steps: list[Any], data: Mapping[str, Any], *, is_mask: bool) -> Data:
+        result = dict(data)
+        for step in steps:
             if is_mask and isinstance(step, MapTransform):
                 result = step(result | {"pred": np.ascontiguousarray(result["pred"][None])})
                 result["pred"] = np.asarray(result["pred"])[0].astype(np.uint8)

@@ -56,7 +56,8 @@ class Desk:
         """A run in which the mask is the scan's bright voxels. Returns the inputs that it segmented."""
         segmented = []
 
-        def segment(predictor, scan):
+        def segment(predictor, path, **options):
+            scan = predictor.task.read_scan(path)
             segmented.append(Path(scan.name).name[0])
             mask = (scan.pixels[0] > 0).astype(np.uint8)
             return mock.Mock(

@@ -21,12 +21,14 @@ from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import cut_structures, implausible_shapes, shapes_of
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
+from common.io.probabilities import write_probabilities
 from common.methods import Method
 from common.metrics import measurements_of
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
+Assessment = dict[str, str | float | None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Prediction:
     scan: io.Scan
     doubts: tuple[str, ...]
     measurements: dict[str, float | int | None]
-    assessment: dict[str, str | float | None]
+    assessment: Assessment
     probabilities: np.ndarray | None = field(default=None, repr=False)
 
     @property
@@ -82,6 +84,9 @@ class Predictor:
         ``load_bundle("polyp").segment("frame.jpg").measurements``
     """
 
+    # The keys of a prediction's assessment.
+    assessed: Sequence[str] = ASSESSMENT
+
     def __init__(
         self,
         network: nn.Module,
@@ -109,6 +114,11 @@ class Predictor:
         self.calibration = calibration
         self._load_weights = load_weights
         self.hardware.place(network)
+
+    @property
+    def members(self) -> Sequence["Predictor"]:
+        """The predictors whose networks make its masks."""
+        return [self]
 
     def require_weights(self) -> None:
         if self._load_weights:
@@ -139,17 +149,17 @@ class Predictor:
             scan = image
         else:
             scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels, rule=self.task.rule)
+        return self.judge(scan, *self.assess(scan, probabilities=probabilities))
+
+    def assess(self, scan: io.Scan, *, probabilities: bool = False) -> tuple[Output, Assessment, list[str]]:
+        """Run the network on ``scan``, and have the calibration give its figures and its suspicions."""
         if self.calibration is None or not isinstance(self.network, Method):
-            return self.judge(
-                scan, self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
-            )
+            return self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
         evidence = Evidence(self.network, self.task.structures.values())
         output = self.infer(scan, evidence, probabilities=probabilities)
-        return self.judge(scan, output, *self.calibration.assess(evidence, is_empty=not output.classes.any()))
+        return output, *self.calibration.assess(evidence, is_empty=not output.classes.any())
 
-    def judge(
-        self, scan: io.Scan, output: Output, assessment: dict[str, str | float | None], suspicions: Sequence[str]
-    ) -> Prediction:
+    def judge(self, scan: io.Scan, output: Output, assessment: Assessment, suspicions: Sequence[str]) -> Prediction:
         """Measure a mask, and gather every reason to review it beside the calibration's ``suspicions``."""
         classes = output.classes
         doubts = ["The image is blank."] if scan.pixels.min() == scan.pixels.max() else []
@@ -196,6 +206,12 @@ class Predictor:
             nifti=nifti,
             descriptions=self.task.described,
         )
+
+    def save_probabilities(self, prediction: Prediction, path: str | PathLike[str]) -> None:
+        """Write a picture's probabilities as a ``.tif`` with a page a class, and any others as a 4D ``.nii.gz``."""
+        if prediction.probabilities is None:
+            raise DgsegError("This prediction has no probabilities. Segment with probabilities=True.")
+        write_probabilities(path, prediction.probabilities, prediction.scan)
 
     def _scores(self, image: Tensor, evidence: Evidence | None, doubts: list[str]) -> Tensor:
         run = evidence.infer if evidence else getattr(self.network, "infer", self.network)

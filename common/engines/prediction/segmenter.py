@@ -13,15 +13,17 @@ from common import io
 from common.arguments import as_flag, as_path
 from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.inputs import distinct_names
+from common.engines.prediction.loading import joined, member_folders
 from common.engines.prediction.predictor import Prediction, Predictor
 from common.engines.prediction.results.fingerprints import config_digest, input_digest, outline_digest, settings_digest
 from common.engines.prediction.results.folder import TABLE, open_results, own_paths
 from common.engines.prediction.results.journal import Record
 from common.engines.prediction.results.ledger import Result
-from common.engines.prediction.review import ASSESSMENT
 from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
 from common.io.files import real_path, writing
+from common.io.probabilities import probabilities_suffix
+from common.store.configs import open_config
 from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class Segmenter(CaseEngine):
 
     Args:
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
+        probabilities: also write each class's probability, on the input's grid, to ``probabilities/``.
+        with_bundles: other bundles of the task, whose probabilities are averaged with the predictor's.
         series: which series of a DICOM study to take: its number, its UID or a pattern for its description.
         config: the config that built the predictor. An input is segmented again if that has changed.
 
@@ -51,20 +55,28 @@ class Segmenter(CaseEngine):
         *,
         nifti: bool = False,
         previews: bool = True,
+        probabilities: bool = False,
+        with_bundles: Any = (),
         series: str | int | None = None,
         config: ConfigParser | None = None,
         val_handlers: Sequence[Any] = (),
     ) -> None:
+        members = member_folders(with_bundles)
+        predictor = joined(predictor, members)
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
         self.output_dir = output_dir
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
+        self.probabilities = as_flag(probabilities, "probabilities")
         self.series = series
         self._names = distinct_names(inputs, predictor.task.channels)
-        self._config = "" if config is None else config_digest(config)
+        configs = [config, *(open_config(member, "inference.json") for member in members)]
+        self._configs = [config_digest(each) for each in configs if each is not None]
         self._not_images = getattr(inputs, "not_images", 0)
         measured = [column for measure in predictor.measurements for column in measure.columns]
-        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *ASSESSMENT]))
+        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *predictor.assessed]))
+        wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
+        self._file_columns = [column for column, is_wanted in wanted.items() if is_wanted]
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.predictor.require_weights()
@@ -73,7 +85,7 @@ class Segmenter(CaseEngine):
             raise DgsegError("There is nothing to segment. Pass --dataset_dir with a file or a folder.")
         series = None if self.series is None else str(self.series)
         self._settings = settings_digest(
-            self.predictor, {"config": self._config, "nifti": self.nifti, "series": series}
+            self.predictor, {"configs": self._configs, "nifti": self.nifti, "series": series}
         )
         self._own_paths = own_paths(self.folder.resolve())
         self.rows, self._skipped = [], 0
@@ -131,12 +143,11 @@ class Segmenter(CaseEngine):
     def _result(self, predictor: Predictor, case: Path) -> Result:
         # Before it is read, so that an input which changes meanwhile is not taken for finished.
         source = input_digest(case, self._own_paths, predictor.task.channels)
-        wanted = ["output", "preview"] if self.previews else ["output"]
-        if record := self._results.finished(case, source, self._settings, wanted):
+        if record := self._results.finished(case, source, self._settings, self._file_columns):
             return Result(record, is_skipped=True)
         cells = dict.fromkeys(self._columns) | {"input": str(case), "bundle": " ".join(predictor.name)}
         try:
-            prediction = predictor.segment(predictor.task.read_scan(case, series=self.series))
+            prediction = predictor.segment(case, series=self.series, probabilities=self.probabilities)
             drafts = self._write_drafts(predictor, prediction)
         except _FolderError as error:
             with writing(self.folder):
@@ -164,6 +175,9 @@ class Segmenter(CaseEngine):
                     predictor.task.structures,
                     descriptions=predictor.task.described,
                 )
+            if self.probabilities:
+                drafts["probabilities"] = self._results.draft(probabilities_suffix(prediction.scan))
+                predictor.save_probabilities(prediction, drafts["probabilities"])
         except DgsegError as error:
             if isinstance(error.__cause__, OSError):
                 raise _FolderError(error.__cause__) from error

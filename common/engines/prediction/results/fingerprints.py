@@ -69,6 +69,9 @@ def config_digest(parser: ConfigParser) -> str:
 
 def settings_digest(predictor: Predictor, options: Mapping[str, Any]) -> str:
     """Of all but the input that a result follows from. The weights count as they are, whatever they are called."""
-    weights = (tensor.detach().cpu().contiguous().flatten() for tensor in predictor.network.state_dict().values())
-    stated = [common.__version__, list(predictor.name), predictor.calibration, predictor.hardware.dtype, options]
-    return _digest([*stated, *(tensor.view(torch.uint8).numpy().tobytes() for tensor in weights)])
+    parts: list[Any] = [common.__version__, predictor.hardware.dtype, options]
+    for member in predictor.members:
+        parts += [list(member.name), member.calibration]
+        for tensor in member.network.state_dict().values():
+            parts.append(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+    return _digest(parts)
