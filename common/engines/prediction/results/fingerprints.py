@@ -1,7 +1,6 @@
 """Digests that tell whether an input, a model or a mask is what it was."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from common.engines.prediction.predictor import Predictor
 from common.errors import DgsegError
 from common.io import input_files
 from common.io.files import has_suffix, reading
-from common.store.configs import ids_in_use
+from common.store.configs import canonical, ids_in_use
 from common.store.unpacking import sha256
 
 # Where a bundle lies and runs. The precision that follows from the device counts apart.
@@ -64,7 +63,7 @@ def config_digest(parser: ConfigParser) -> str:
     names = ids_in_use(config, ["predictor"])
     entries = {name: config.get(name) for name in sorted(names - _INCIDENTAL)}
     scripts = sorted(Path(parser.get_parsed_content("bundle_root")).glob("scripts/**/*.py"))
-    return _digest([json.dumps(entries, default=str), *map(sha256, scripts)])
+    return _digest([canonical(entries), *map(sha256, scripts)])
 
 
 def settings_digest(predictor: Predictor, options: Mapping[str, Any]) -> str:
