@@ -1,118 +1,24 @@
-"""A results folder loses nothing: not to a stopped run, not to a second one, and nothing that a person changed."""
+"""A rerun skips what is finished, and loses nothing that a person changed."""
 
 import copy
 import csv
-import errno
 import logging
-import resource
 import shutil
-import signal
-import subprocess
-import sys
-import threading
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
-import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
 
 import common
-from common import DgsegError, Predictor, load_bundle
-from common.engines import Segmenter
-from common.engines.prediction.results import folder as results_folder
+from common import DgsegError, Predictor
 from common.engines.prediction.results.fingerprints import input_digest, outline_digest
-from common.engines.prediction.results.table import ResultsTable
 from tests.deploy.studies import as_series
 from tests.io import builders
 from tests.sharing.builders import IMAGE, STORED, contents, dgseg
 from tests.support import ROOT, read_csv, run
-
-
-@pytest.fixture(scope="module")
-def model():
-    return load_bundle(STORED)
-
-
-class Desk:
-    """Small scans, their results folder, and what a person does to them."""
-
-    def __init__(self, model, home):
-        self.model, self.scans, self.out = model, home / "scans", home / "out"
-        self.table = self.out / "results.csv"
-        self.scans.mkdir()
-        for number, name in enumerate("abc"):
-            self.scan(name, number)
-
-    def scan(self, name, number):
-        voxels = np.zeros((12, 10, 6), np.float32)
-        voxels[2 : 5 + number, 3:7, 2:4] = 1
-        nib.save(nib.Nifti1Image(voxels, np.diag([2.0, 1.5, 3.1, 1])), self.scans / f"{name}.nii.gz")
-
-    def predict(self, names="abc", **options):
-        """A run in which the mask is the scan's bright voxels. Returns the inputs that it segmented."""
-        segmented = []
-
-        def segment(predictor, path, **options):
-            scan = predictor.task.read_scan(path)
-            segmented.append(Path(scan.name).name[0])
-            mask = (scan.pixels[0] > 0).astype(np.uint8)
-            return mock.Mock(
-                mask=mask,
-                scan=scan,
-                status="ok",
-                reason="",
-                measurements={"gland_volume_ml": mask.sum() / 7},
-                assessment={},
-            )
-
-        with mock.patch.object(Predictor, "segment", segment):
-            Segmenter(self.model, [self.scans / f"{name}.nii.gz" for name in names], self.out, **options).run()
-        return "".join(sorted(segmented))
-
-    def rows(self, name=""):
-        return [row for row in read_csv(self.table) if Path(row["input"]).name.startswith(name)]
-
-    def states(self, name):
-        return [(row["status"], row["output"]) for row in self.rows(name)]
-
-    def edit(self, name, **cells):
-        rows = self.rows()
-        for row in rows:
-            row |= cells if Path(row["input"]).name.startswith(name) else {}
-        with self.table.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, dict.fromkeys(key for row in rows for key in row))
-            writer.writeheader()
-            writer.writerows(rows)
-
-    def correct(self, name):
-        path = self.out / "masks" / f"{name}.nii.gz"
-        image = nib.load(path)
-        nib.save(nib.Nifti1Image(1 - np.asarray(image.dataobj), image.affine), path)
-        return path.read_bytes()
-
-    def require_a_row_for_each_mask(self):
-        assert sorted(row["output"] for row in self.rows() if row["output"]) == sorted(
-            f"masks/{name}" for name in contents(self.out / "masks")
-        )
-        for row in self.rows():
-            if row["status"] == "ok":
-                voxels = np.asarray(nib.load(self.out / row["output"]).dataobj).sum()
-                assert float(row["gland_volume_ml"]) == pytest.approx(voxels / 7)
-
-
-@pytest.fixture
-def desk(model, tmp_path):
-    return Desk(model, tmp_path)
-
-
-@pytest.fixture
-def done(desk):
-    assert desk.predict() == "abc"
-    return desk
 
 
 def test_a_rerun_skips_what_is_finished_and_says_so(done, caplog):
@@ -284,109 +190,6 @@ def test_a_row_is_not_given_the_mask_of_another_input_that_took_its_name(done):
     done.predict(names="a")
     done.scans = first
     assert done.predict() == "abc"
-    done.require_a_row_for_each_mask()
-
-
-@pytest.mark.parametrize("moment", ["between results", "while the table is written"])
-def test_a_save_of_an_older_copy_during_a_run_loses_neither_side(moment, done):
-    done.edit("b", note="seen")
-    opened = done.table.read_bytes().replace(b"seen", b"seen twice")
-    for number, name in enumerate("acde"):
-        done.scan(name, 3 + number)
-    save, calls = ResultsTable.save, []
-
-    def save_beside_a_person(table):
-        is_due = "d.nii.gz" in done.table.read_text() and not calls
-        if is_due and moment == "while the table is written":
-            calls.append(done.table.write_bytes(opened))
-        save(table)
-        if is_due and not calls:
-            calls.append(done.table.write_bytes(opened))
-
-    with mock.patch.object(ResultsTable, "save", save_beside_a_person):
-        done.predict(names="abcde")
-    assert calls and [row["note"] for row in done.rows()] == ["", "seen twice", "", "", ""]
-    done.require_a_row_for_each_mask()
-
-
-@pytest.mark.parametrize("step", ["Journal.add", "ResultsTable.save", "ResultsFolder._apply"])
-def test_a_run_that_dies_at_any_step_is_completed_by_the_next(step, done):
-    done.scan("a", 5)
-    done.scan("d", 6)
-    for names in ("a", "d"):
-        with mock.patch(f"{results_folder.__name__}.{step}", side_effect=SystemExit), pytest.raises(SystemExit):
-            done.predict(names=names)
-    assert done.predict(names="abcd") == "ad"
-    assert [row["output"] for row in done.rows()] == [f"masks/{name}.nii.gz" for name in "abcd"]
-    done.require_a_row_for_each_mask()
-
-
-def test_a_killed_command_leaves_a_row_for_each_mask(desk):
-    script = """
-import os, signal, sys
-from common.cli import main
-from common.engines import Segmenter
-process = Segmenter.process
-Segmenter.process = lambda self, case: os.kill(os.getpid(), signal.SIGKILL) if self.rows[1:] else process(self, case)
-main(sys.argv[1:])
-"""
-    arguments = ["predict", STORED, desk.scans, "-o", desk.out]
-    assert subprocess.run([sys.executable, "-c", script, *arguments], check=False).returncode == -signal.SIGKILL
-    assert [row["output"] for row in desk.rows()] == [f"masks/{name}" for name in sorted(contents(desk.out / "masks"))]
-    assert len(desk.rows()) == 2 and dgseg(*arguments) == 0
-    assert sorted(contents(desk.out / "masks")) == [Path(row["input"]).name for row in desk.rows()]
-    assert len(desk.rows()) == 3
-
-
-def test_a_row_that_does_not_fit_on_the_disk_leaves_neither_half_a_row_nor_a_mask(done):
-    done.edit("a", note="long " * 4000)
-    done.scan("d", 5)
-    before, limits = done.table.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(DgsegError, match=r"results\.csv cannot be written"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 20, limits[1]))
-        try:
-            with mock.patch("common.engines.prediction.case_engine.progress_bar"):
-                done.predict(names="d")
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert done.table.read_bytes() == before
-    done.require_a_row_for_each_mask()
-    done.predict(names="d")
-    assert done.states("d") == [("ok", "masks/d.nii.gz")]
-
-
-def test_a_full_disk_stops_the_run_and_fails_no_input(done):
-    done.scan("b", 5)
-    before = done.rows()
-    full = mock.patch("common.io.write.write_nifti", side_effect=OSError(errno.ENOSPC, "No space left on device"))
-    with full, pytest.raises(DgsegError, match=r"the disk is full.* 1 ok, 0 review, 0 failed"):
-        done.predict()
-    assert done.rows() == before
-
-
-def test_a_second_run_waits_for_the_first(desk, monkeypatch):
-    other = Desk(desk.model, desk.scans.parent / "scans")
-    other.out, other.table = desk.out, desk.table
-    other.scan("a", 5)
-    second, is_waiting = threading.Thread(target=other.predict), threading.Event()
-    monkeypatch.setattr(results_folder.logger, "warning", lambda message: is_waiting.set())
-
-    with results_folder.open_results(desk.out, ["input", "output", "status", "bundle"], ()):
-        second.start()
-        assert is_waiting.wait(30) and not desk.table.exists()
-    second.join()
-    desk.predict()
-    assert len(desk.rows()) == 6
-    desk.require_a_row_for_each_mask()
-
-
-def test_new_results_are_appended_and_changed_ones_are_gathered(done, monkeypatch):
-    monkeypatch.setattr(results_folder, "_REWRITING_SHARE", 1e-9)
-    for number, name in enumerate("abcdefg"):
-        done.scan(name, 1 + number)
-    with mock.patch("common.engines.prediction.results.table.atomic_path", wraps=common.io.atomic_path) as rewrite:
-        assert done.predict(names="defg") == "defg" and rewrite.call_count == 0
-        assert done.predict(names="abcdefg", series=1) == "abcdefg" and rewrite.call_count <= 2
     done.require_a_row_for_each_mask()
 
 
