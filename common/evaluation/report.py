@@ -18,6 +18,7 @@ from common.evaluation.plan import Plan
 from common.evaluation.results import Results
 from common.evaluation.tables import TextTable
 from common.evaluation.wording import counted, listed
+from common.store.resolver import literal
 
 FIGURES = ("gains", "cases", "examples", "domain-code-*", "features-*", "whitening-*")
 _RECIPE = {
@@ -59,6 +60,8 @@ def render(
     environment.filters |= {"listed": listed, "counted": counted}
     plan, recipe, analyses = results.plan, results.plan.recipe, Analyses(results.plan)
     entries = {label: recipe.plain(name) for label, name in _RECIPE.items()}
+    # Its channels may be an expression on the task.
+    entries["Backbone"] = literal(recipe.open({}), _RECIPE["Backbone"])
     with paper_style():
         drawn = _draw(results, analyses, gallery)
     return environment.get_template("report.html").render(
