@@ -71,7 +71,7 @@ def test_bundles_with_other_preprocessing_are_averaged_on_the_input_s_grid(tmp_p
     assert np.abs(mean - alone[0].probabilities).max() > 0.2
     assert dice(nib.load(tmp_path / row["output"]).get_fdata() > 0, largest_part(mean[1] > 0.5)) > 0.995
     assert float(row["agreement"]) == pytest.approx(dice(alone[0].mask > 0, alone[1].mask > 0), abs=0.005)
-    assert row["status"] == "review" and "Bundle 1: This bundle has no calibration" in row["reason"]
+    assert row["status"] == "review" and "This bundle has no calibration" in row["reason"]
 
 
 def test_an_ensemble_has_its_own_rows_and_is_run_again_when_a_member_changes(tmp_path, caplog):
@@ -89,14 +89,14 @@ def test_an_ensemble_has_its_own_rows_and_is_run_again_when_a_member_changes(tmp
     assert len(contents(tmp_path / "out" / "masks")) == 2
 
 
-def marking(model, columns):
-    """A sure member that marks these columns of any picture or clip."""
+def marking(model, columns, *doubts):
+    """A member that marks these columns of any picture or clip."""
 
     def assess(scan, probabilities):
         mask = np.zeros(scan.shape, np.uint8)
         mask[..., 10:20, columns] = 1
         assessment = {"nearest_site": "a", "novelty": 1.0, "expected_dice": 0.9}
-        return Output(mask, [], np.stack([1 - mask, mask]).astype(np.float32)), assessment, []
+        return Output(mask, [], np.stack([1 - mask, mask]).astype(np.float32)), assessment, list(doubts)
 
     member = copy.copy(model)
     member.assess = assess
@@ -114,6 +114,20 @@ def test_disagreement_alone_raises_the_flag(third, agreement, status, shape):
     assert result.assessment["agreement"] == pytest.approx(agreement)
     assert result.status == status and ("disagree on the polyp" in result.reason) == (status == "review")
     assert result.mask[..., 10:20, 20:40].all() and result.mask.mean() == 200 / 2400 and result.probabilities is None
+
+
+@pytest.mark.parametrize(
+    ("doubts", "reason"),
+    [
+        ([["Odd."], [], []], "Odd."),
+        ([[], ["Odd."], []], ""),
+        ([[], ["Odd."], ["Dim."]], "Bundle 2: Odd. Bundle 3: Dim."),
+    ],
+)
+def test_the_doubts_are_the_first_bundle_s_or_those_of_most(doubts, reason):
+    model = load_bundle("polyp")
+    scan = io.Scan(np.random.default_rng(0).integers(60, 255, (3, 40, 60), np.uint8))
+    assert Ensemble([marking(model, slice(20, 40), *each) for each in doubts]).segment(scan).reason == reason
 
 
 def test_a_bundle_averaged_with_itself_gives_its_own_mask(frame):

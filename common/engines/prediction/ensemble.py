@@ -21,8 +21,8 @@ LEAST_AGREEMENT = 0.7
 class Ensemble(Predictor):
     """Averages its members' probabilities on the input's grid, so each keeps its own preprocessing.
 
-    The first member reads the input, tidies the mask and measures it. A doubt of any member is a doubt of the whole,
-    and so is an ``agreement``, the lowest Dice between two members' own masks of a structure, under 0.7.
+    The first member reads the input, tidies the mask, measures it and assesses it. Its doubts are joined by those of
+    most members, and by an ``agreement``, the lowest Dice between two members' own masks of a structure, under 0.7.
 
     Example:
         >>> Ensemble([load_bundle("RUN1/bundle"), load_bundle("RUN2/bundle")]).segment("scan.nii.gz").assessment
@@ -62,12 +62,12 @@ class Ensemble(Predictor):
 
     def assess(self, scan: io.Scan, *, probabilities: bool = False) -> tuple[Output, Assessment, list[str]]:
         mean: Any = None
-        masks, assessments, suspicions = [], [], []
-        for number, member in enumerate(self.members, 1):
+        masks, assessments, doubts_of_each = [], [], []
+        for member in self.members:
             output, assessment, doubts = member.assess(scan, probabilities=True)
             masks.append(output.classes)
             assessments.append(assessment)
-            suspicions += [f"Bundle {number}: {doubt}" for doubt in (*output.doubts, *doubts)]
+            doubts_of_each.append([*output.doubts, *doubts])
             # One running sum, as a large CT's probabilities take a gigabyte.
             if mean is None:
                 mean = output.probabilities
@@ -75,6 +75,7 @@ class Ensemble(Predictor):
                 mean += output.probabilities
             del output
         mean /= len(self.members)
+        suspicions = _suspicions(doubts_of_each)
         agreement, structure = min(
             (overlap_scores(*overlap_counts(select(one, classes), select(other, classes)))["dice"], name)
             for name, classes in self.task.structures.items()
@@ -83,7 +84,7 @@ class Ensemble(Predictor):
         if agreement < LEAST_AGREEMENT:
             suspicions.insert(0, f"The bundles disagree on the {structure} (Dice {agreement:.2f} between two of them).")
         classes, doubts = self._mask(mean, scan)
-        together = _worst(assessments) | {"agreement": agreement}
+        together = assessments[0] | {"agreement": agreement}
         return Output(classes, doubts, mean if probabilities else None), together, suspicions
 
     def _mask(self, mean: np.ndarray, scan: io.Scan) -> tuple[np.ndarray, list[str]]:
@@ -97,16 +98,13 @@ class Ensemble(Predictor):
         return classes, doubts
 
 
-def _worst(assessments: Sequence[Assessment]) -> Assessment:
-    """The highest novelty and the lowest expected Dice, and the first nearest site, of the members that have one."""
-    known: dict[str, list[Any]] = {
-        key: [each[key] for each in assessments if each[key] is not None] for key in ASSESSMENT
-    }
-    return {
-        "nearest_site": next(iter(known["nearest_site"]), None),
-        "novelty": max(known["novelty"], default=None),
-        "expected_dice": min(known["expected_dice"], default=None),
-    }
+def _suspicions(doubts_of_each: Sequence[Sequence[str]]) -> list[str]:
+    """The first member's, and the others' if most members have one. Any member's would flag most good cases."""
+    first, *others = doubts_of_each
+    if sum(map(bool, doubts_of_each)) <= len(doubts_of_each) / 2:
+        return list(first)
+    numbered = ((number, doubt) for number, doubts in enumerate(others, 2) for doubt in doubts)
+    return [*first, *(f"Bundle {number}: {doubt}" for number, doubt in numbered if doubt not in first)]
 
 
 def _require_same_task(first: Predictor, other: Predictor) -> None:
