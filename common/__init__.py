@@ -15,6 +15,8 @@ __all__ = ["DgsegError", "Prediction", "Predictor", "load_bundle"]
 
 # ONNX Runtime reports to its maker unless this is set before it starts. Only an ONNX export loads it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+# So does MLflow, which only --tracking mlflow uses.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 
 def __getattr__(name: str) -> Any:

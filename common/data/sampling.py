@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,13 @@ class PatchSampler:
         ]
         images, labels = zip(*patches, strict=True)
         return {"image": np.stack(images), "label": np.stack(labels), "site": self.dataset.site_of[indices]}
+
+    def without_margin(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """The batch at the patch's size, if no augmentation has cut its margin off."""
+        if tuple(batch["image"].shape[2:]) != tuple(self.patch_size + 2 * self.margin):
+            return batch
+        centre = list(map(slice, self.margin, self.margin + self.patch_size))
+        return batch | {key: batch[key][:, :, *centre] for key in ("image", "label")}
 
     def _patch(
         self, index: int, on_label: bool, margin: np.ndarray, random: np.random.Generator

@@ -13,6 +13,7 @@ _MODULES = {
     "DiscInferer": "common.engines.inferers.disc",
     "Evaluator": "common.engines.prediction.scoring",
     "Hardware": "common.engines.hardware",
+    "MethodHandler": "common.engines.training.method_handler",
     "MirroredInferer": "common.engines.inferers.mirrored",
     "OrganInferer": "common.engines.inferers.organ",
     "PolynomialDecay": "common.engines.training.schedule",

@@ -35,13 +35,13 @@ def check_settings(actual: Config, original: Config, file: str, bundle_root: str
     _check_names(actual, original, file)
     _check_arguments(actual)
     changed = changes(actual, original)
+    if file == "train.json":
+        _check_training(actual, changed, Path(bundle_root))
     programs = [name for name, value in actual.items() if name not in original and _is_program(value)]
     in_use = ids_in_use(actual, [*_READ_BY_MONAI, *programs])
     for name in changed:
         if name in original and name not in in_use:
             raise DgsegError(f"--{name} has no effect, since the entry that read it was replaced. Leave one out.")
-    if file == "train.json":
-        _check_training(actual, changed, Path(bundle_root))
 
 
 def _check_names(actual: Config, original: Config, file: str) -> None:

@@ -1,6 +1,6 @@
 """Dice plus cross-entropy, with deep supervision."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,20 @@ def scale_weights(outputs: int) -> list[float]:
     """Halving with each coarser output and summing to one. The coarsest of several gets none."""
     weights = [0.5**scale for scale in range(max(outputs - 1, 1))]
     return [weight / sum(weights) for weight in weights] + [0.0] * (outputs > 1)
+
+
+def weighted_over_scales(
+    one_scale: Callable[[Tensor, Tensor], Tensor], logits: Tensor | Sequence[Tensor], label: Tensor
+) -> Tensor:
+    outputs = [logits] if isinstance(logits, Tensor) else logits
+    weighted = zip(scale_weights(len(outputs)), outputs, strict=True)
+    return torch.stack([weight * one_scale(output, label) for weight, output in weighted if weight]).sum()
+
+
+def label_at_scale(label: Tensor, logits: Tensor) -> Tensor:
+    if label.shape[2:] == logits.shape[2:]:
+        return label
+    return functional.interpolate(label.float(), size=logits.shape[2:], mode="nearest-exact")
 
 
 class SegmentationLoss(nn.Module):
@@ -32,15 +46,11 @@ class SegmentationLoss(nn.Module):
         self.dice_weight = dice_weight
 
     def forward(self, logits: Tensor | Sequence[Tensor], label: Tensor) -> Tensor:
-        outputs = [logits] if isinstance(logits, Tensor) else logits
-        weighted = zip(scale_weights(len(outputs)), outputs, strict=True)
-        return torch.stack([weight * self._one_scale(output, label) for weight, output in weighted if weight]).sum()
+        return weighted_over_scales(self._one_scale, logits, label)
 
     def _one_scale(self, logits: Tensor, label: Tensor) -> Tensor:
-        if label.shape[2:] != logits.shape[2:]:
-            label = functional.interpolate(label.float(), size=logits.shape[2:], mode="nearest-exact")
         log_probabilities = logits.flatten(2).float().contiguous().log_softmax(dim=1)
-        classes = label.flatten(1).long()
+        classes = label_at_scale(label, logits).flatten(1).long()
         cross_entropy = functional.nll_loss(log_probabilities, classes)
         if not self.dice_weight:
             return cross_entropy

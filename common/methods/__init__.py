@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
+
 from common.errors import DgsegError
 from common.methods.base import Method
 from common.methods.bigaug import BigAug
@@ -18,7 +20,7 @@ from common.methods.robustnet import RobustNet
 from common.methods.saml import SAML
 from common.methods.snr import SNRNet
 from common.methods.srw import SRW
-from common.networks import Backbone
+from common.networks import Backbone, MonaiBackbone
 
 __all__ = [
     "ABLATIONS",
@@ -84,7 +86,7 @@ def _imported_method(name: str) -> type[Method]:
 
 def build_network(
     method: str,
-    backbone: Backbone,
+    backbone: nn.Module,
     num_classes: int,
     num_sites: int,
     options: Mapping[str, Any] | None = None,
@@ -93,12 +95,16 @@ def build_network(
     """The network of the method with this name, on a copy of ``backbone``.
 
     Args:
+        method: one of ``METHODS``, or ``package.Class``.
+        backbone: a :class:`Backbone`, or MONAI's SegResNet, DynUNet or UNet.
         num_sites: 0 means that no data was given, as when MONAI only checks a config; nothing is downloaded.
         options: keyword arguments of the method's class, beside those that an ablation's name stands for.
         encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
     """
     kind = method_class(method)
     backbone = copy.deepcopy(backbone)
+    if not isinstance(backbone, Backbone):
+        backbone = MonaiBackbone(backbone)
     if num_sites and encoder_weights not in (None, "none"):
         backbone.load_encoder_weights(str(encoder_weights))
     try:

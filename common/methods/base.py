@@ -10,6 +10,7 @@ from monai.networks.layers import Conv, Norm
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from common.errors import DgsegError
 from common.networks.backbone import Backbone, resize_like
 from common.networks.unet import initialise_he
 
@@ -73,11 +74,13 @@ class Method(nn.Module):
         adapts_at_test_time: ``infer`` optimises something for each image, which ``forward`` does not.
         fewest_sites: the fewest source sites that the method can train on.
         balances_sites: each site gets an equal share of each batch, whatever the recipe says.
+        needs_own_losses: a loss on the logits of ``forward`` alone would not train this method, and is refused.
     """
 
     adapts_at_test_time = False
     fewest_sites = 1
     balances_sites = False
+    needs_own_losses = False
 
     def __init__(self, backbone: Backbone, num_classes: int, num_sites: int) -> None:
         super().__init__()
@@ -87,6 +90,18 @@ class Method(nn.Module):
         # Taken before a subclass adds its own blocks to the encoder.
         self.pretrained_parameters = list(backbone.stages.parameters()) if backbone.is_pretrained else []
         self.auxiliary = self._auxiliary_head() if backbone.auxiliary_weight else None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        logits = super().__call__(*args, **kwargs)
+        if self.needs_own_losses and self.training and logits.requires_grad:
+            logits.register_hook(self._refuse_plain_training)
+        return logits
+
+    def _refuse_plain_training(self, gradient: Tensor) -> None:
+        raise DgsegError(
+            f"A loss on its logits alone does not train {type(self).__name__}, which has losses and phases of its own. "
+            "Add common.engines.MethodHandler to the trainer's handlers, or call network.losses(batch, criterion)."
+        )
 
     def infer(self, image: Tensor) -> Tensor:
         """The logits that prediction uses. Only a method that adapts at test time differs from ``forward``."""

@@ -57,6 +57,8 @@ class DCAC(Method):
         shuffle_content: at test time, no image gets its own content kernels; see :class:`BorrowedCode`.
     """
 
+    needs_own_losses = True
+
     def __init__(
         self,
         backbone: Backbone,

@@ -33,6 +33,7 @@ class DoFE(DeepAll):
         domain_weight: the weight of the domain code's squared error.
     """
 
+    needs_own_losses = True
     fewest_sites = 2
     balances_sites = True
     pool: Tensor

@@ -39,6 +39,7 @@ class EndoUDA(DeepAll):
         search_rate: the length of the first of them. The lengths fall evenly towards zero.
     """
 
+    needs_own_losses = True
     adapts_at_test_time = True
 
     def __init__(

@@ -35,6 +35,8 @@ class FedDG(Episodic):
     See :class:`Episodic` for the other arguments.
     """
 
+    needs_own_losses = True
+
     def __init__(
         self,
         backbone: Backbone,

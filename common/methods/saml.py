@@ -28,6 +28,8 @@ class SAML(Episodic):
     See :class:`Episodic` for the other arguments.
     """
 
+    needs_own_losses = True
+
     def __init__(
         self,
         backbone: Backbone,

@@ -23,6 +23,8 @@ class SNRNet(DeepAll):
         snr_stages: the stages that get a block. The stem is stage 0.
     """
 
+    needs_own_losses = True
+
     def __init__(
         self,
         backbone: Backbone,

@@ -29,6 +29,8 @@ class Whitened(DeepAll):
         estimates: how many estimates are intersected.
     """
 
+    needs_own_losses = True
+
     def __init__(
         self,
         backbone: Backbone,

@@ -4,6 +4,7 @@ from common.networks.backbone import Backbone
 from common.networks.deeplab import DeepLabV3Plus
 from common.networks.dynamic_heads import BorrowedCode, CACHead, Controller, DACHead, DCACHead, DomainPredictor
 from common.networks.light_unet import LightUNet
+from common.networks.monai_backbone import MonaiBackbone
 from common.networks.norms import IBN, SNR, InstanceNorm, SampleNorm
 from common.networks.unet import UNet
 from common.networks.vae import EdgeVAE
@@ -24,6 +25,7 @@ __all__ = [
     "EdgeVAE",
     "InstanceNorm",
     "LightUNet",
+    "MonaiBackbone",
     "SampleNorm",
     "UNet",
 ]

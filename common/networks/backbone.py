@@ -27,6 +27,13 @@ def resize_like(features: Tensor, reference: Tensor) -> Tensor:
     return functional.interpolate(features, size=reference.shape[2:], mode=mode, align_corners=False)
 
 
+def cropped_like(features: Tensor, reference: Tensor) -> Tensor:
+    """Upsampled ``features`` at the size of ``reference``. An odd length was rounded up on the way down."""
+    for axis in range(2, reference.dim()):
+        features = features.narrow(axis, 0, reference.size(axis))
+    return features
+
+
 class Backbone(nn.Module):
     """An encoder in stages and a decoder, with no classifier. Odd input sizes are accepted.
 

@@ -6,7 +6,7 @@ import torch
 from monai.networks.layers import Conv, get_norm_layer
 from torch import Tensor, nn
 
-from common.networks.backbone import Backbone
+from common.networks.backbone import Backbone, cropped_like
 
 LEAKY_SLOPE = 0.01
 
@@ -40,11 +40,7 @@ class _UpStage(nn.Module):
         self.convolve = _double_convolution(dims, 2 * outputs, outputs, 1, norm)
 
     def forward(self, coarse: Tensor, skip: Tensor) -> Tensor:
-        fine = self.upsample(coarse)
-        # An odd length was rounded up on the way down.
-        for axis in range(2, skip.dim()):
-            fine = fine.narrow(axis, 0, skip.size(axis))
-        return self.convolve(torch.cat([fine, skip], dim=1))
+        return self.convolve(torch.cat([cropped_like(self.upsample(coarse), skip), skip], dim=1))
 
 
 class UNet(Backbone):

@@ -17,6 +17,9 @@ from common.transforms.preprocessing import ReadScand
 Data = dict[str, Any]
 Step = Callable[[Data], Data]
 
+# The attributes in which MONAI's transforms keep the key that guides them.
+_SOURCE_KEYS = ("source_key", "mask_key", "key_dst", "label_key")
+
 
 def steps_of(transform: Any) -> list[Any]:
     """The transforms in a chain, those of nested chains included."""
@@ -48,11 +51,14 @@ class AlignedPreprocessing:
     A step that is not ours gets the image as a MetaTensor with its affine. If it moves the image, the label follows,
     whatever the step's ``keys`` and ``mode``.
 
+    Args:
+        has_labels: False, as in prediction, also refuses a step that needs the label.
+
     Example:
         ``AlignedPreprocessing(Compose([ReadScand(task), Spacingd("image", [1, 1, 3])]))({"image": "scan.nii.gz"})``
     """
 
-    def __init__(self, transform: Step) -> None:
+    def __init__(self, transform: Step, *, has_labels: bool = True) -> None:
         self.steps = steps_of(transform)
         self._is_checked = False
         if not self.steps or not isinstance(self.steps[0], ReadScand):
@@ -65,6 +71,11 @@ class AlignedPreprocessing:
                 raise _cannot_be_undone(step, "is random, and belongs in augmentation")
             if is_spatial(step) and not isinstance(step, InvertibleTransform):
                 raise _cannot_be_undone(step, "has no inverse")
+            if not has_labels and "label" in (getattr(step, name, None) for name in _SOURCE_KEYS):
+                raise DgsegError(
+                    f"The preprocessing step {type(step).__name__} reads the label, which a new image does not have. "
+                    "Let it read the image, or add it to train#preprocessing alone."
+                )
             if isinstance(step, MapTransform):
                 step.allow_missing_keys = step.allow_missing_keys or set(step.keys) <= {"image", "label"}
             if isinstance(step, LazyTransform):

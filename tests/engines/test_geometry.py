@@ -6,23 +6,13 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.transform import Rotation
 
 from common.engines import MirroredInferer, OrganInferer, SliceWiseInferer
 from common.engines.prediction.review import UNCALIBRATED
 from common.errors import DgsegError
 from common.store.configs import open_config
+from tests.engines.builders import Threshold, corner_piece, volume
 from tests.support import dice
-
-
-class Threshold(torch.nn.Module):
-    def __init__(self, level):
-        super().__init__()
-        self.level = level
-
-    def forward(self, image):
-        lead = 4 * (image[:, image.shape[1] // 2, None].float() - self.level)
-        return torch.cat([-lead, lead], dim=1)
 
 
 def predictor(bundle, level):
@@ -30,24 +20,6 @@ def predictor(bundle, level):
     return open_config(
         bundle, "inference.json", network=Threshold(level), weights=None, calibration=None, **overrides
     ).get_parsed_content("predictor")
-
-
-def corner_piece(shape):
-    """An L that no flip or swap of axes maps to itself."""
-    piece = np.zeros(shape, bool)
-    for box in (((0.1, 0.6), (0.15, 0.4), (0.2, 0.7)), ((0.1, 0.3), (0.15, 0.8), (0.2, 0.5))):
-        piece[tuple(slice(int(low * n), int(high * n)) for (low, high), n in zip(box, shape, strict=False))] = True
-    return piece
-
-
-def volume(bundle, seed):
-    random = np.random.default_rng(seed)
-    piece = corner_piece(random.integers((40, 50, 14), (49, 60, 20)))
-    affine = np.diag([*random.uniform(2.2, 2.8, 2), random.uniform(4.8, 6), 1])
-    affine[:3] = Rotation.from_rotvec(random.uniform(-0.25, 0.25, 3)).as_matrix() @ affine[:3]
-    affine[:3, 3] = random.uniform(-100, 100, 3)
-    low, high = (-1000, 0) if bundle == "covid19_ct" else (20, 400)
-    return nib.Nifti1Image(np.where(piece, high, low).astype(np.float32), affine), piece
 
 
 @pytest.mark.parametrize(("bundle", "level"), [("prostate_mri", 1.2), ("covid19_ct", 0.0)])

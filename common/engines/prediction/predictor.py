@@ -103,7 +103,7 @@ class Predictor:
     ) -> None:
         self.network = network
         self.task = task
-        self.preprocessing = AlignedPreprocessing(preprocessing)
+        self.preprocessing = AlignedPreprocessing(preprocessing, has_labels=False)
         self.inferer = self._fitted(inferer)
         self.postprocessing = AlignedPostprocessing(postprocessing)
         given = {column for measure in measurements for column in measure.columns}

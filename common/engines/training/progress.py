@@ -37,7 +37,7 @@ class Progress:
         self._bar = progress_bar("Training", trainer.max_steps, "step", trainer.state.iteration)
 
     def _after_step(self, trainer: Trainer) -> None:
-        step, terms = trainer.state.iteration, trainer.state.output
+        step, terms = trainer.state.iteration, trainer.state.output[0]
         if step % self.every == 0 or step == trainer.max_steps:
             for name, value in terms.items():
                 self._curves.add_scalar(f"train/{name}", float(value), step)

@@ -20,3 +20,11 @@ class PolynomialDecay:
     def __call__(self, step: int, max_steps: int) -> float:
         progress = step / max_steps if self.stairs is None else step * self.stairs // max_steps / self.stairs
         return min((step + 1) / max(math.ceil(self.warm_up * max_steps), 1), 1) * (1 - progress) ** self.power
+
+
+def phase_starts(phases: dict[str, float], max_steps: int) -> dict[str, int]:
+    """The first step of each phase, moved as little as gives a step to each and to the phase before them all."""
+    starts, start = {}, 0
+    for number, (name, fraction) in enumerate(phases.items()):
+        starts[name] = start = max(min(int(fraction * max_steps), max_steps - len(phases) + number), start + 1)
+    return starts

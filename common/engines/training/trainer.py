@@ -21,8 +21,11 @@ from common.arguments import as_count
 from common.data import PatchSampler
 from common.engines import processes
 from common.engines.hardware import Hardware
+from common.engines.training.schedule import phase_starts
 from common.errors import DgsegError
+from common.losses.stock import as_criterion
 from common.methods.base import Batch, Criterion, Method
+from common.transforms.augmentation import for_batches
 from common.transforms.transfer import upload
 
 logger = logging.getLogger(__name__)
@@ -37,14 +40,6 @@ def seed_weights(seed: int) -> None:
     torch.manual_seed(as_count(seed, "seed", least=0))
 
 
-def phase_starts(phases: dict[str, float], max_steps: int) -> dict[str, int]:
-    """The first step of each phase, moved as little as gives a step to each and to the phase before them all."""
-    starts, start = {}, 0
-    for number, (name, fraction) in enumerate(phases.items()):
-        starts[name] = start = max(min(int(fraction * max_steps), max_steps - len(phases) + number), start + 1)
-    return starts
-
-
 class Trainer(engines.Trainer):
     """Trains a :class:`Method` for ``max_steps``. Each step depends only on the seed and its number.
 
@@ -54,7 +49,8 @@ class Trainer(engines.Trainer):
     Args:
         optimizer: makes an optimiser from parameters, such as a ``_target_`` in ``callable`` mode.
         schedule: the factor on the learning rate, from the step and ``max_steps``.
-        augmentation: a dictionary transform of a whole batch.
+        augmentation: dictionary transforms. Ours get the whole batch, and MONAI's one sample at a time.
+        loss_function: ours, or one of MONAI's or torch's, which is then applied at each scale.
         max_epochs: the run is cut into this many equal parts, and handlers validate after each.
         encoder_rate: a factor on the learning rate of the backbone's pretrained layers.
         max_gradient_norm: gradients are clipped to this, unless it is None.
@@ -84,8 +80,8 @@ class Trainer(engines.Trainer):
         self.network = network
         self.sampler = sampler
         sampler.balance_sites = sampler.balance_sites or network.balances_sites
-        self.augmentation = augmentation
-        self.loss_function = loss_function
+        self.augmentation = for_batches(augmentation)
+        self.loss_function = as_criterion(loss_function)
         self.schedule = schedule
         self.max_steps = as_count(max_steps, "max_steps")
         self.hardware = hardware or Hardware()
@@ -95,6 +91,11 @@ class Trainer(engines.Trainer):
         self.phases: list[str] = []
         self.seconds = 0.0
         self.batch_sites: list[int] = []
+        if len(sampler.patch_size) != network.backbone.spatial_dims:
+            raise DgsegError(
+                f"The backbone is {network.backbone.spatial_dims}D, but patch_size is {sampler.patch_size.tolist()}. "
+                "Change its spatial_dims, or --patch_size."
+            )
         self.hardware.place(network)
         self._avoid_shallow_bfloat16()
         state = network.state_dict(keep_vars=True).values()
@@ -187,7 +188,9 @@ class Trainer(engines.Trainer):
         """The augmented batch of this step. It also seeds the dropout that follows."""
         drawn = self.sampler.draw(self._seed(_BATCHES, step))
         self.batch_sites = drawn["site"].tolist()
-        batch = self.network.augment(self.augmentation(self._to_device(drawn)), self.in_colour)
+        batch = self.sampler.without_margin(self.augmentation(self._to_device(drawn)))
+        self._check_batch(batch["image"])
+        batch = self.network.augment(batch, self.in_colour)
         return batch | {"image": self.hardware.lay_out(batch["image"])}
 
     def check_weights(self) -> None:
@@ -240,6 +243,14 @@ class Trainer(engines.Trainer):
             raise DgsegError(
                 f"{name} trains in {len(self.phase_starts) + 1} phases, and each needs a step. Pass a --max_steps of "
                 f"{len(self.phase_starts) + 1} or more, not {self.max_steps}."
+            )
+
+    def _check_batch(self, images: Tensor) -> None:
+        taken = self.network.backbone.in_channels
+        if images.shape[1] != taken:
+            raise DgsegError(
+                f"The backbone takes {taken} channels, but the samples have {images.shape[1]}. Change "
+                "--network_def#backbone#in_channels."
             )
 
     def _phases_before(self, step: int) -> list[str]:
@@ -299,7 +310,7 @@ class Trainer(engines.Trainer):
                     self.phases.append(name)
             yield self.batch(step)
 
-    def _iteration(self, engine: Engine, batchdata: Batch) -> dict[str, Tensor]:
+    def _iteration(self, engine: Engine, batchdata: Batch) -> list[dict[str, Tensor]]:  # type: ignore[override]
         factor = self.schedule(self.step_number, self.max_steps)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
@@ -307,13 +318,14 @@ class Trainer(engines.Trainer):
         if not self.network.training:
             self.network.train()
         terms = {name: term.detach() for name, term in self.network.train_step(batchdata, self).items()}
-        return {"loss": torch.stack(list(terms.values())).sum(), **terms}
+        # A list, as in MONAI's own trainers, since that is what its handlers read the loss from.
+        return [{"loss": torch.stack(list(terms.values())).sum(), **terms}]
 
     def _count_time(self) -> None:
         self.seconds += time.perf_counter() - self._step_began
 
     def _check_loss(self) -> None:
-        if not self.state.output["loss"].isfinite():
+        if not self.state.output[0]["loss"].isfinite():
             raise self._divergence("loss is")
 
     def _divergence(self, what: str) -> DgsegError:
