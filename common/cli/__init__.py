@@ -7,7 +7,7 @@ from pathlib import Path
 
 import common
 from common.arguments import SERIES_HELP
-from common.cli import benchmark, export
+from common.cli import benchmark, export, new
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
 from common.errors import DgsegError, require_own_package, unwrapped
@@ -74,6 +74,8 @@ def _parser() -> argparse.ArgumentParser:
         help="average with another bundle of the same task; may be repeated",
     )
     predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+    new.add_arguments(commands.add_parser("new", help="plan a bundle for your own data set"))
 
     check = commands.add_parser("check", help="list everything that is wrong with a data set")
     check.set_defaults(command=_check)

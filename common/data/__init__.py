@@ -2,7 +2,7 @@
 
 from common.data.cache import CaseCache
 from common.data.cases import Case, find_cases
-from common.data.nnunet import Description, read_description
+from common.data.nnunet import DatasetDescription, read_description
 from common.data.sampling import PatchSampler
 from common.data.split import Split
 from common.data.statistics import ct_window, median_spacing
@@ -12,7 +12,7 @@ from common.data.task import Task
 __all__ = [
     "Case",
     "CaseCache",
-    "Description",
+    "DatasetDescription",
     "PatchSampler",
     "Split",
     "Survey",

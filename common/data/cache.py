@@ -34,6 +34,7 @@ class CaseCache:
         data: a MONAI data list with ``image`` and ``label`` paths and, optionally, ``site`` names.
         limit_gb: the most memory that the cached pixels may take.
         spill_dir: where the file goes. The system's temporary folder, the default, may itself be memory.
+        wrap: makes from ``transform`` what is really called, such as ``common.transforms.AlignedPreprocessing``.
     """
 
     def __init__(
@@ -42,11 +43,13 @@ class CaseCache:
         transform: Callable[[dict], dict],
         limit_gb: float = 4.0,
         spill_dir: str | Path | None = None,
+        *,
+        wrap: Callable[[Any], Callable[[dict], dict]] | None = None,
     ) -> None:
         if not isinstance(limit_gb, int | float):
             raise DgsegError(f"cache_limit_gb is {limit_gb!r}. Give a plain number of gigabytes.")
         self.data = data
-        self.transform = transform
+        self.transform = wrap(transform) if wrap else transform
         self.limit_bytes = limit_gb * 1e9
         self.spill_dir = spill_dir
         self.sites = sorted({case.get("site", "") for case in data})

@@ -18,7 +18,7 @@ _LISTS = {"training": "", "validation": "val", "test": "test"}
 
 
 @dataclass(frozen=True)
-class Description:
+class DatasetDescription:
     """What a dataset.json says of its data set.
 
     Attributes:
@@ -40,7 +40,7 @@ class Listed(NamedTuple):
     split: str
 
 
-def read_description(dataset_dir: Path) -> Description | None:
+def read_description(dataset_dir: Path) -> DatasetDescription | None:
     """A data set's dataset.json, in either dialect, or that of its sites if they agree. None if there is none.
 
     Example:
@@ -59,7 +59,7 @@ def read_description(dataset_dir: Path) -> Description | None:
                 f"{first_site / DESCRIPTION} and {site / DESCRIPTION} name different channels or labels. "
                 "Give one of the folders, or make them agree."
             )
-    return Description(dataset_dir.resolve().name, first.channels, first.labels)
+    return DatasetDescription(dataset_dir.resolve().name, first.channels, first.labels)
 
 
 def is_nnunet(folder: Path) -> bool:
@@ -116,7 +116,7 @@ def _opened(folder: Path) -> Iterator[dict[str, Any]]:
         ) from error
 
 
-def _describe(folder: Path) -> Description:
+def _describe(folder: Path) -> DatasetDescription:
     with _opened(folder) as content:
         stated = content["labels"]
         # The Decathlon maps a value to its name, and nnU-Net a name to its values.
@@ -134,7 +134,7 @@ def _describe(folder: Path) -> Description:
             if foreground := [number for value in values if (number := _label_value(name, value))]:
                 labels.setdefault(name, []).extend(foreground)
         labels = dict(sorted(labels.items(), key=lambda label: (min(label[1]), -len(label[1]))))
-        return Description(str(content.get("name") or folder.resolve().name), _channels(content), labels)
+        return DatasetDescription(str(content.get("name") or folder.resolve().name), _channels(content), labels)
 
 
 def _label_value(name: str, value: Any) -> int:

@@ -37,6 +37,22 @@ def read_label(path: PathLike, image: Scan, values: Mapping[int, int]) -> Mask:
     return _placed(_to_classes(label.pixels[0], values, path), label, image)
 
 
+def stored_values(path: PathLike) -> set[int]:
+    """The values that a label file holds, before it is known what they mean. A JPEG can only be black and white."""
+    path = existing(path)
+    if file_format(path) in VOLUME_FORMATS:
+        stored = read_volume(path).pixels
+    else:
+        picture, header = open_picture(path)
+        stored = _grey_levels(picture, header, path)
+        if header.lossy:
+            return {0, 255}
+    marked = np.unique(stored[stored != 0])
+    if not np.allclose(marked, np.rint(marked), rtol=0, atol=_ROUNDING):
+        raise DgsegError(f"{path} holds values that are not whole numbers. Save class numbers, not probabilities.")
+    return {0, *np.rint(marked).astype(int).tolist()}
+
+
 def _to_classes(stored: np.ndarray, values: Mapping[int, int], path: Path) -> np.ndarray:
     classes = np.zeros_like(stored, np.uint8)
     unknown: set[float] = set()

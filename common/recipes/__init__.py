@@ -4,5 +4,8 @@
 """
 
 from common.recipes import barrett, covid19_ct, fundus_cup_disc, polyp, prostate_mri
+from common.recipes.held_out import plan_without_held_out
+
+__all__ = ["BUILT_IN", "plan_without_held_out"]
 
 BUILT_IN = {module.RECIPE.name: module.RECIPE for module in (barrett, covid19_ct, fundus_cup_disc, polyp, prostate_mri)}

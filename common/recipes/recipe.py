@@ -56,6 +56,7 @@ class Recipe:
         num_sites: of the weights that the bundle holds.
         preprocessing: the transforms after reading.
         training_preprocessing: those that only training adds.
+        validations: how many times a run is validated.
         sampler: arguments of :class:`common.data.PatchSampler`.
         calibration_cases: the most cases that calibrate the review flag.
         scoring: arguments of :class:`common.engines.Evaluator`.
@@ -66,6 +67,7 @@ class Recipe:
     title: str
     modality: str
     references: Sequence[str] = ()
+    is_built_in: bool = True
     task: Mapping[str, Any]
     method: str = "deepall"
     backbone: Config
@@ -76,6 +78,7 @@ class Recipe:
     batch_size: int
     max_steps: int
     keep: str = "last"
+    validations: int = 4
     batch_dice: bool = True
     preprocessing: Sequence[Config]
     training_preprocessing: Sequence[Config] = ()

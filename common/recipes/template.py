@@ -1,5 +1,7 @@
 """The template: the wiring that every bundle's configs share."""
 
+from collections.abc import Sequence
+
 from common.recipes.recipe import Config, Recipe, component, compose, engine, preprocessing, transform
 
 _FINE_TUNING_STEPS, _FINE_TUNING_RATE, _LEARNING_RATE = 300, 0.0005, 0.002
@@ -46,7 +48,7 @@ def model(recipe: Recipe) -> Config:
     }
 
 
-def _config(name: str, run_id: str, entries: Config, *, work: str, initialize: tuple[Config, ...] = ()) -> Config:
+def _config(name: str, run_id: str, entries: Config, *, work: str, initialize: Sequence[Config] = ()) -> Config:
     return {
         "bundle_root": engine("find_bundle_root"),
         "dataset_dir": None,
@@ -185,7 +187,10 @@ def _train(recipe: Recipe) -> Config:
         },
     }
     work = "$@run_folder.complete([@start, @train#trainer, @bundle_writer, @test#evaluator])"
-    return _config("train.json", "training", entries, work=work, initialize=(engine("seed_weights", seed="@seed"),))
+    initialize = [engine("seed_weights", seed="@seed")]
+    if not recipe.is_built_in:
+        initialize.insert(0, component("common.recipes.plan_without_held_out", config="@invocation", split="@split"))
+    return _config("train.json", "training", entries, work=work, initialize=initialize)
 
 
 def _training_settings(recipe: Recipe) -> Config:
@@ -238,7 +243,8 @@ def _training_section(recipe: Recipe) -> Config:
         "dataset": component(
             "common.data.CaseCache",
             data="$@split.train",
-            transform=transform("AlignedPreprocessing", transform="@train#preprocessing"),
+            transform="@train#preprocessing",
+            wrap=transform("AlignedPreprocessing", _mode_="callable"),
             limit_gb="@cache_limit_gb",
             spill_dir="$@run_folder.path",
         ),
@@ -272,7 +278,7 @@ def _training_section(recipe: Recipe) -> Config:
             optimizer="@optimizer",
             schedule="@schedule",
             max_steps="@max_steps",
-            max_epochs=4,
+            max_epochs=recipe.validations,
             hardware="@hardware",
             seed="@seed",
             encoder_rate=recipe.encoder_rate,

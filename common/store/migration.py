@@ -83,7 +83,7 @@ def _describe_task(task: dict[str, Any], known: dict[str, Any]) -> None:
 
 def _rewire_training(config: dict[str, Any]) -> None:
     dataset = _entry(config, ["train", "dataset"])
-    if "transform" in dataset:
-        dataset["transform"] = {"_target_": "common.transforms.AlignedPreprocessing", "transform": dataset["transform"]}
+    if dataset.get("_target_") == "common.data.CaseCache":
+        dataset.setdefault("wrap", {"_target_": "common.transforms.AlignedPreprocessing", "_mode_": "callable"})
     if "start" in config:
         _entry(config, ["calibrator"]).setdefault("start", "@start")

@@ -32,6 +32,8 @@ _BLANK: dict[str, Any] = {
 # Components whose overrides may name a path or a site. These go back to the source bundle's.
 _RESET = ("survey", "split", "run_folder", "start", "calibrator", "bundle_writer", "test")
 _RESET_IN_TRAIN = ("train#dataset#spill_dir", "train#handlers")
+# A trained bundle has its recipe, and not the plan from which that could be made again.
+_PLANNER = "common.recipes.plan_without_held_out"
 _ENTRY_POINTS = ("imports", "initialize", "finalize", "run", "train", "validate", "dataset_dir", "output_dir")
 
 
@@ -50,6 +52,7 @@ def stored_configs(parser: ConfigParser, source: Path, *, num_sites: int) -> dic
     train.update({name: original[name] for name in _RESET + _RESET_IN_TRAIN if name in original})
     weights = literal(parser, "encoder_weights")
     train["encoder_weights"] = "none" if weights and Path(weights).expanduser().is_file() else weights
+    train["initialize"] = [step for step in train["initialize"] if _PLANNER not in str(step)]
     configs["train.json"] = train
     configs["evaluate.json"]["one_way_asd"] = literal(parser, "one_way_asd")
     for config in configs.values():

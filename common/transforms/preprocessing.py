@@ -83,14 +83,21 @@ class ResizePictured(Transform):
     Args:
         live_picture: of an endoscopy processor's screen, take only the live picture.
         longest_side: in place of ``size``, scale the picture so that its longer side has this many pixels.
+        scale: in place of either, magnify the picture by this factor.
     """
 
     def __init__(
-        self, size: Sequence[int] | None = None, *, live_picture: bool = False, longest_side: int | None = None
+        self,
+        size: Sequence[int] | None = None,
+        *,
+        live_picture: bool = False,
+        longest_side: int | None = None,
+        scale: float = 1.0,
     ) -> None:
         self.size = size
         self.live_picture = live_picture
         self.longest_side = longest_side
+        self.scale = scale
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         arrays, affine = _arrays(data), affine_of(data["image"])
@@ -101,8 +108,8 @@ class ResizePictured(Transform):
             live = (scan if is_as_read else io.Scan(arrays["image"])).live_picture
             box = live.box if live and live.is_framed else box
         size = [span.stop - span.start for span in box]
-        if self.longest_side:
-            size = [max(round(length * self.longest_side / max(size)), 1) for length in size]
+        scale = self.longest_side / max(size) if self.longest_side else self.scale
+        size = [max(round(length * scale), 1) for length in size]
         result = _resized(arrays, affine, box, self.size or size)
         plain(result["image"]).div_(255)
         return {**data, **result}

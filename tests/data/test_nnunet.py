@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from common.data import Description, Survey, Task, find_cases, read_description
+from common.data import DatasetDescription, Survey, Task, find_cases, read_description
 from common.data.overview import write_overview
 from common.engines.prediction.inputs import distinct_names, list_inputs
 from common.engines.prediction.results.fingerprints import input_digest
@@ -142,8 +142,8 @@ def test_several_data_sets_are_sites(tmp_path):
 
 def test_descriptions_in_both_dialects(tmp_path):
     assert read_description(tmp_path) is None
-    assert read_description(describe(tmp_path, OLD)) == Description("Zones", TWO, {"pz": [1], "tz": [2]})
-    assert read_description(describe(tmp_path, NEW)) == Description(tmp_path.name, TWO, {"pz": [1], "tz": [2]})
+    assert read_description(describe(tmp_path, OLD)) == DatasetDescription("Zones", TWO, {"pz": [1], "tz": [2]})
+    assert read_description(describe(tmp_path, NEW)) == DatasetDescription(tmp_path.name, TWO, {"pz": [1], "tz": [2]})
     assert list(read_description(tmp_path).labels) == ["pz", "tz"]
     regions = {"labels": {"background": "0", "whole": [1, 2], "core": "2"}}
     assert read_description(describe(tmp_path, NEW | regions)).labels == {"whole": [1, 2], "core": [2]}

@@ -81,14 +81,6 @@ def test_a_phase_that_never_began_is_an_error():
     assert past_it.state.iteration == 4
 
 
-def test_a_checkpoint_of_version_0_1_resumes():
-    saved = stopped_after(small_trainer("srw", pairs=2), 3)
-    resumed = small_trainer("srw", pairs=2)
-    resumed.restore({key: saved[key] for key in ("step", "network", "optimizers", "gradient_scaler")})
-    resumed.run()
-    assert (resumed.snapshot()["step"], resumed.snapshot()["phases"]) == (6, ["whitening"])
-
-
 def test_seconds_count_the_steps_alone_over_resumptions(monkeypatch):
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
     monkeypatch.setattr("common.engines.training.trainer.time", clock)

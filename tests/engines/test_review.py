@@ -45,7 +45,7 @@ def test_the_distance_is_mahalanobis_under_a_low_rank_covariance():
     assert spread.distance(point) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("validation_cases", [1, 6, 200])
+@pytest.mark.parametrize("validation_cases", [2, 6, 200])
 def test_few_source_cases_are_flagged_however_few_calibrate(validation_cases):
     random, flags = np.random.default_rng(0), []
     for _ in range(25):

@@ -1,6 +1,6 @@
 """Judging a mask by its geometry alone: whether it is whole, and whether its size and shape are credible."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,20 +16,25 @@ _CUT_VOLUME, _CUT_PICTURE = 0.5, 0.35
 ShapeLimits = Mapping[str, Sequence[Sequence[float]]]
 
 
-def cut_structures(classes: np.ndarray, scan: Scan, task: Task) -> list[str]:
+def cut_doubts(classes: np.ndarray, scan: Scan, task: Task) -> list[str]:
     """A doubt for each structure that the image's edge cuts. In a picture, only an organ counts, and no lesion."""
-    if scan.is_clip:
-        return []
     is_volume = scan.affine is not None
-    judged = [
-        name for name in (task.structures if is_volume else task.always_present) if not task.described[name].may_be_cut
-    ]
-    limit = _CUT_VOLUME if is_volume else _CUT_PICTURE
-    edges = [_outermost(scan.pixels[0], axis) for axis in range(classes.ndim)] if judged else []
+    names = task.structures if is_volume else task.always_present
+    judged = [name for name in names if not task.described[name].may_be_cut]
+    if scan.is_clip or not judged:
+        return []
     consequence = "the volume is incomplete. Send the whole series" if is_volume else "its measurements are incomplete"
     return [
-        f"The image's edge cuts the {name}, so {consequence}."
-        for name in judged
+        f"The image's edge cuts the {name}, so {consequence}." for name in cut_structures(classes, scan, task, judged)
+    ]
+
+
+def cut_structures(classes: np.ndarray, scan: Scan, task: Task, names: Iterable[str]) -> list[str]:
+    limit = _CUT_PICTURE if scan.affine is None else _CUT_VOLUME
+    edges = [_outermost(scan.pixels[0], axis) for axis in range(classes.ndim)]
+    return [
+        name
+        for name in names
         if any(_is_cut(classes, task.structures[name], axis, ends, limit) for axis, ends in enumerate(edges))
     ]
 

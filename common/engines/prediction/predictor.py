@@ -18,7 +18,7 @@ from common.engines.hardware import Hardware
 from common.engines.inferers.mirrored import SearchingInferer
 from common.engines.inferers.stock import OnSlices, as_probabilities
 from common.engines.prediction.evidence import Evidence
-from common.engines.prediction.plausibility import cut_structures, implausible_shapes, shapes_of
+from common.engines.prediction.plausibility import cut_doubts, implausible_shapes, shapes_of
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.io.probabilities import write_probabilities
@@ -164,7 +164,7 @@ class Predictor:
         classes = output.classes
         doubts = ["The image is blank."] if scan.pixels.min() == scan.pixels.max() else []
         doubts += [f"No {name} was found." for name in self.task.missing_structures(classes)]
-        doubts += cut_structures(classes, scan, self.task)
+        doubts += cut_doubts(classes, scan, self.task)
         if self.calibration and self.calibration.shape_limits:
             doubts += implausible_shapes(shapes_of(classes, scan, self.task), self.calibration.shape_limits)
         doubts += [*output.doubts, *suspicions, *(note for note in scan.notes if isinstance(note, io.Doubt))]

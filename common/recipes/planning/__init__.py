@@ -1,0 +1,1 @@
+"""Choosing a recipe for a user's own data, behind ``dgseg new``."""
