@@ -10,6 +10,7 @@ import monai.bundle
 import numpy as np
 import torch
 
+import common
 from common.errors import unwrapped
 
 ROOT = Path(__file__).parents[1]
@@ -85,3 +86,10 @@ def dice(first, second):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def in_both_precisions(bundle):
+    """bfloat16 is forced, since `auto` is float32 too on a CPU that has to emulate it."""
+    fast, exact = (common.load_bundle(bundle, device="cpu", precision="float32") for _ in range(2))
+    fast.hardware.dtype = torch.bfloat16
+    return fast, exact

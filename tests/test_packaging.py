@@ -19,6 +19,16 @@ def test_imports_point_only_up_the_layers():
     assert wrong == []
 
 
+def test_prediction_does_not_import_the_trainer(tmp_path):
+    script = (
+        "import sys; from common.cli import main; main(['predict', *sys.argv[1:], '-o', 'out']); "
+        "print([name for name in sys.modules if name.startswith(('common.engines.training', 'common.recipes'))])"
+    )
+    stored = ROOT / "tests" / "stored" / "0.2.0" / "picture"
+    result = shell([sys.executable, "-c", script, stored / "bundle", stored / "image.png"], tmp_path)
+    assert result.stdout.splitlines()[-1] == "[]" and len(read_csv(tmp_path / "out" / "results.csv")) == 1
+
+
 def test_the_installed_package_trains_and_predicts_outside_the_checkout(phantoms, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("common", "bundles"):

@@ -50,6 +50,8 @@ def stored_configs(parser: ConfigParser, source: Path, *, num_sites: int) -> dic
     train = ConfigParser(without_tracking(parser.get()))
     original = configs["train.json"]
     train.update({name: original[name] for name in _RESET + _RESET_IN_TRAIN if name in original})
+    if "calibrator#most_cases" in parser and "calibrator#most_cases" in train:
+        train["calibrator#most_cases"] = literal(parser, "calibrator#most_cases")
     weights = literal(parser, "encoder_weights")
     train["encoder_weights"] = "none" if weights and Path(weights).expanduser().is_file() else weights
     train["initialize"] = [step for step in train["initialize"] if _PLANNER not in str(step)]

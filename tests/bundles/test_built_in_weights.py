@@ -4,7 +4,7 @@ import pytest
 import common
 from common.cli import main
 from common.data.cases import find_cases
-from tests.support import ROOT, dice, read_csv, read_json
+from tests.support import ROOT, dice, in_both_precisions, read_csv, read_json
 
 DATA_SETS = {"prostate_mri": "prostate", "fundus_cup_disc": "fundus", "polyp": "polyp", "barrett": "barrett"}
 each_bundle = pytest.mark.parametrize("bundle", DATA_SETS)
@@ -37,7 +37,7 @@ def test_the_ct_bundle_says_how_to_get_weights(phantoms, tmp_path, capsys):
 
 @each_bundle
 def test_the_fast_path_moves_dice_by_at_most_two_thousandths(bundle, real_data):
-    models = [common.load_bundle(bundle, precision=precision) for precision in ("auto", "float32")]
+    models = in_both_precisions(bundle)
     scores = []
     for case in some_cases(real_data / DATA_SETS[bundle], 3 if bundle == "prostate_mri" else 12):
         scan, label = models[0].task.read_case(case)

@@ -16,7 +16,20 @@ from common.cli import main
 from common.errors import DgsegError
 from common.store.configs import open_config
 from common.store.stored_configs import MODEL_IDS, literal
-from tests.support import BUNDLES, ROOT, config, dice, read_csv, read_json, run, same_tensors, train, weights
+from tests.monai_checks import passes_monai_checks
+from tests.support import (
+    BUNDLES,
+    ROOT,
+    config,
+    dice,
+    in_both_precisions,
+    read_csv,
+    read_json,
+    run,
+    same_tensors,
+    train,
+    weights,
+)
 
 pytestmark = pytest.mark.parametrize("bundle", BUNDLES)
 
@@ -30,43 +43,9 @@ MEASUREMENTS = {
 SCORE_COLUMNS = {"method", "seed", "site", "case", "structure", "unit"}
 SCORE_COLUMNS |= {"dice", "iou", "precision", "recall", "accuracy", "asd", "hd95"}
 
-# MONAI's own schema is a download. This one holds the fields that it requires.
-PORT = {"required": ["type", "format", "num_channels", "spatial_shape", "dtype", "value_range", "channel_def"]}
-PORTS = {"type": "object", "minProperties": 1, "additionalProperties": PORT}
-SCHEMA = {
-    "required": [
-        *(
-            "schema",
-            "version",
-            "monai_version",
-            "pytorch_version",
-            "numpy_version",
-            "required_packages_version",
-        ),
-        *("task", "description", "authors", "copyright", "network_data_format"),
-    ],
-    "properties": {
-        "network_data_format": {
-            "required": ["inputs", "outputs"],
-            "properties": {"inputs": PORTS, "outputs": PORTS},
-        }
-    },
-}
-
 
 def stored_classes(path):
     return np.asarray(nib.load(path).dataobj if path.name.endswith(".nii.gz") else Image.open(path))
-
-
-def passes_monai_checks(root, tmp_path):
-    for name, kind in (("train", "train"), ("inference", "infer")):
-        workflow = monai.bundle.create_workflow(config_file=config(root, name), workflow_type=kind)
-        assert workflow.check_properties() == []
-    (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
-    metadata = config(root, "metadata")
-    monai.bundle.verify_metadata(meta_file=metadata, filepath=tmp_path / "schema.json")
-    monai.bundle.verify_net_in_out("network_def", metadata, config(root, "inference"), device="cpu")
-    return read_json(metadata)["version"] in read_json(metadata)["changelog"]
 
 
 def test_the_source_bundle_passes_monai_checks(bundle, tmp_path):
@@ -163,8 +142,9 @@ def test_the_run_id_and_the_python_api_give_the_same_mask(bundle, trained, phant
 
 def test_mixed_precision_agrees_with_float32(bundle, trained, phantoms):
     image = min((phantoms(bundle) / "synthetic_a" / "images").iterdir())
-    fast, exact = (common.load_bundle(trained(bundle) / "bundle", precision=name) for name in ("auto", "float32"))
-    assert dice(fast.segment(image).mask > 0, exact.segment(image).mask > 0) > 0.98
+    fast, exact = (model.segment(image, probabilities=True) for model in in_both_precisions(trained(bundle) / "bundle"))
+    assert not np.array_equal(fast.probabilities, exact.probabilities)
+    assert dice(fast.mask > 0, exact.mask > 0) > 0.98
 
 
 def test_untrained_weights_never_produce_a_mask(bundle, phantoms, tmp_path, capsys):

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 
 from common.engines import Checkpoints, Trainer, Validator, join_processes, leave_processes, processes
-from common.engines.prediction import scoring
 from common.methods import ABLATIONS, METHODS
 from tests.engines.builders import small_trainer, stopped_after
 from tests.support import BUNDLES, train
@@ -46,7 +45,7 @@ def first_gradients():
 
 
 def bundle_run(bundle, data, folder):
-    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, scoring._score)
+    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, Validator.process)
 
     def check_weights(self):
         seen["weights"] = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
@@ -57,15 +56,16 @@ def bundle_run(bundle, data, folder):
         seen["counted"] = [(row["site"], row["case"], row["structure"]) for row in self.rows]
         seen["dice"] = self.state.metrics["validation_dice"]
 
-    def score(predictor, case, *arguments, **options):
-        seen["scored"].append((case["site"], case["case"]))
-        return originals[2](predictor, case, *arguments, **options)
+    def process(self, case):
+        rows = originals[2](self, case)
+        seen["scored"] += [(case["site"], case["case"])] if rows else []
+        return rows
 
-    Trainer.check_weights, Validator.conclude, scoring._score = check_weights, conclude, score
+    Trainer.check_weights, Validator.conclude, Validator.process = check_weights, conclude, process
     output = folder / f"machine{processes.rank()}" / bundle
     settings = {"holdout": "synthetic_d", "validation_fraction": 0.1, "max_steps": 2, "finalize": []}
     train(bundle, data, output, "multi_gpu_train", **settings, **{"bundle_writer#calibrator": None})
-    Trainer.check_weights, Validator.conclude, scoring._score = originals
+    Trainer.check_weights, Validator.conclude, Validator.process = originals
     return seen
 
 

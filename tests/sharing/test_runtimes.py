@@ -10,6 +10,7 @@ from monai.bundle import ConfigParser
 
 import common
 from common.methods import DCAC
+from common.store.resolver import literal
 from tests.sharing.builders import STORED, contents, dgseg, edit, exported, small_bundle
 from tests.support import BUNDLES, ROOT, config
 
@@ -21,7 +22,9 @@ def architectures():
     found = {}
     for bundle in BUNDLES:
         for recipes in (["train"], ["train", "paper"]):
-            network = ConfigParser.load_config_files([config(bundle, name) for name in recipes])["network_def"]
+            network = literal(
+                ConfigParser(ConfigParser.load_config_files([config(bundle, name) for name in recipes])), "network_def"
+            )
             layout = {key: value for key, value in network["backbone"].items() if "channels" not in key}
             for method in (network["method"], "dcac", "srw"):
                 options = network["options"] if method == network["method"] else {}
@@ -91,7 +94,9 @@ def test_the_bundle_lies_beside_the_network(kind, name, tmp_path):
     before = contents(root)
     written = contents(exported(root, tmp_path / "out", kind))
     assert written.pop(f"models/{name}")
-    assert written == before == contents(root)
+    assert before == contents(root)
+    assert {name: written[name] for name in before} == before
+    assert written.keys() - before.keys() == {"LICENSE", "LICENSE.code", "README.md", "docs/README.md"}
 
 
 def test_monais_own_command_exports_and_its_loader_reads_the_result(tmp_path, monkeypatch):

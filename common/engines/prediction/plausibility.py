@@ -86,6 +86,6 @@ def implausible_shapes(shapes: Mapping[str, np.ndarray], limits: ShapeLimits) ->
         low, high = np.array(limits[name])
         is_outside = (shapes[name] < low) | (shapes[name] > high)
         if is_outside.any():
-            what = "size in millimetres is" if is_outside[0] else "proportions in millimetres are"
+            what = "proportions in millimetres are" if is_outside[1:].any() else "size in millimetres is"
             doubts.append(f"The {name}'s {what} unlike the training labels'. Check the spacing and orientation.")
     return sorted(doubts)
