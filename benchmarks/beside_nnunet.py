@@ -3,7 +3,8 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -22,13 +23,19 @@ MINUTES = 15
 
 
 class NnUNet:
-    """nnU-Net with one bundle's data set, less the unseen site, planned and preprocessed in ``work``."""
+    """nnU-Net with a data set that ``lay_out`` writes, planned and preprocessed in ``work``."""
 
     def __init__(
-        self, work: Path, bundle: str, configuration: str, widths: list[int] | None = None, **changes: Any
+        self,
+        work: Path,
+        lay_out: Callable[[Path], None],
+        configuration: str,
+        widths: list[int] | None = None,
+        **changes: Any,
     ) -> None:
         self.folders = {name: work / name for name in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results")}
-        self._lay_out(DATA / DATA_SETS[bundle], "CT" if bundle == "covid19_ct" else "MR")
+        self.raw = self.folders["nnUNet_raw"] / "Dataset001_peer"
+        lay_out(self.raw)
         self.run("nnUNetv2_plan_and_preprocess", "-d", 1, "-c", configuration, "-np", 2, "-npfp", 2)
         path = self.folders["nnUNet_preprocessed"] / "Dataset001_peer" / "nnUNetPlans.json"
         plans = json.loads(path.read_text())
@@ -47,19 +54,19 @@ class NnUNet:
     def measure(self, job: str, *numbers: int) -> float:
         return json.loads(self.run("python", PEER, job, 1, self.configuration, *numbers).split("RESULT")[1])
 
-    def _lay_out(self, data: Path, modality: str) -> None:
-        raw = self.folders["nnUNet_raw"] / "Dataset001_peer"
-        for folder in ("imagesTr", "labelsTr"):
-            (raw / folder).mkdir(parents=True)
-        images = [path for path in sorted(data.glob("*/images/*.nii.gz")) if not path.is_relative_to(UNSEEN)]
-        for number, path in enumerate(images):
-            (raw / "imagesTr" / f"case{number}_0000.nii.gz").symlink_to(path.resolve())
-            label = nib.Nifti1Image(_label_of(path).astype(np.uint8), nib.load(path).affine)
-            nib.save(label, raw / "labelsTr" / f"case{number}.nii.gz")
-        description = {"channel_names": {"0": modality}, "labels": {"background": 0, "target": 1}}
-        (raw / "dataset.json").write_text(
-            json.dumps(description | {"numTraining": len(images), "file_ending": ".nii.gz"})
-        )
+
+def _lay_out(bundle: str, raw: Path) -> None:
+    """A bundle's data set, less the unseen site."""
+    data, modality = DATA / DATA_SETS[bundle], "CT" if bundle == "covid19_ct" else "MR"
+    for folder in ("imagesTr", "labelsTr"):
+        (raw / folder).mkdir(parents=True)
+    images = [path for path in sorted(data.glob("*/images/*.nii.gz")) if not path.is_relative_to(UNSEEN)]
+    for number, path in enumerate(images):
+        (raw / "imagesTr" / f"case{number}_0000.nii.gz").symlink_to(path.resolve())
+        label = nib.Nifti1Image(_label_of(path).astype(np.uint8), nib.load(path).affine)
+        nib.save(label, raw / "labelsTr" / f"case{number}.nii.gz")
+    description = {"channel_names": {"0": modality}, "labels": {"background": 0, "target": 1}}
+    (raw / "dataset.json").write_text(json.dumps(description | {"numTraining": len(images), "file_ending": ".nii.gz"}))
 
 
 def _plain_unet(widths: list[int], dims: int) -> dict[str, Any]:
@@ -99,7 +106,13 @@ def paper(work: Path) -> Iterator[Row]:
     ]:
         sizes = {"batch_size": batch, "patch_size": patch}
         config = training_config(bundle, work / dims / "run", "paper.json", **sizes)
-        peer = NnUNet(work / dims, bundle, configuration, widths=config["network_def#backbone#channels"], **sizes)
+        peer = NnUNet(
+            work / dims,
+            partial(_lay_out, bundle),
+            configuration,
+            widths=config["network_def#backbone#channels"],
+            **sizes,
+        )
         title = f"Training step, the paper's {dims} U-Net with DCAC, {batch} x {' x '.join(map(str, patch))}"
         yield Row(title, *step_seconds([config], 3), "nnU-Net", peer.measure("steps", 3))
         ours = _inference_seconds(config.get_parsed_content("predictor"), volume, patch)
@@ -108,7 +121,7 @@ def paper(work: Path) -> Iterator[Row]:
 
 
 def prostate(work: Path) -> Iterator[Row]:
-    peer = NnUNet(work, "prostate_mri", "2d", batch_size=8)
+    peer = NnUNet(work, partial(_lay_out, "prostate_mri"), "2d", batch_size=8)
     steps = peer.measure("train", MINUTES * 60)
     images = sorted((UNSEEN / "images").iterdir())
     (work / "in").mkdir()
