@@ -84,8 +84,8 @@ def photographs(picture: Tensor) -> list[tuple[tuple[slice, ...], Tensor]]:
 
 
 def _has_border(live: LivePicture) -> bool:
-    is_rectangle = live.inside[live.box].mean() > 0.97
-    return live.is_framed or live.has_neighbours or (is_rectangle and not live.inside.all())
+    is_inset = any(span.start > 0 and span.stop < length for span, length in zip(live.box, live.shape, strict=True))
+    return live.is_framed or (is_inset and (live.has_neighbours or live.inside[live.box].mean() > 0.97))
 
 
 def _cut_out(picture: Tensor, live: LivePicture, step: int) -> tuple[tuple[slice, ...], Tensor]:
