@@ -16,10 +16,12 @@ class _Part(NamedTuple):
 
 
 _PARTS = {
-    "head": _Part(r"head(?! ?(first|to|coil))|skull|cranial|kopf|sch(ae|ä)del|sinus|face\b|facial|jaw|mandib|maxill"),
+    "head": _Part(
+        r"head(?! ?(first|to|coil))|skull|cranial|kopf|sch(ae|ä)del|sinus|face\b|facial|jaw|mandib|maxill|tmj|iac\b"
+    ),
     "brain": _Part(r"brain|cerebr|(ge)?hirn|pituitar", ("head",)),
     "eye": _Part(r"eyes?\b|orbit|retina|macula|optic|ocular|choroid|cornea", ("head",)),
-    "neck": _Part(r"(head)?neck|hals|laryn|pharyn|throat"),
+    "neck": _Part(r"(head)?neck|hals|laryn|pharyn|throat|carotid"),
     "thyroid": _Part(r"thyroid", ("neck",)),
     "chest": _Part(r"(neck)?chest|thora(?!cic spine|columbar)|t[oó]rax|torace|mediastin"),
     "lung": _Part(r"lung|pulm|poumon|bronch", ("chest",)),

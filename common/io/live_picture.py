@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from common.io.seams import inset, parted
 from common.regions import components, convex_hull, extent
 
 # Pixels on the shorter side that are enough to find the picture.
 _SIDE = 192
 # Of 255. Video black is 16, and some frames are dark grey.
 _LIGHTEST_BLACK = 32
+# JPEG tints a white border with the colour beside it.
+WHITE = 215
 # Of the way from black to well-lit tissue. Being a share, it holds for a dim frame too.
 _LIT = 0.06
 # Of the shorter side. Lettering and status bars are thinner.
@@ -23,8 +26,10 @@ _WELL_LIT = 160
 _USUAL_SPAN, _USUAL_SPAN_WITH_TEXT = 0.7, 0.88
 # The share of a frame that may be bright beside its picture without being text or a panel.
 _MOST_STRAY = 0.003
-# How many times the usual difference between adjacent columns there is where two pictures meet.
-_SEAM = 6
+# The least share of a frame that a panel of any colour covers.
+_SMALLEST_PANEL = 0.01
+# How much more red than blue tissue has, and cream paper has not.
+_RED_AS_TISSUE = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +39,14 @@ class LivePicture:
     Attributes:
         coarse: the hull, at every ``step``-th pixel of a frame of ``shape``.
         has_neighbours: text, a panel, a page or another picture lies beside it.
+        hidden: the frame's rows and columns in which a thumbnail is laid over it. They are left out of the hull.
     """
 
     coarse: np.ndarray
     step: int
     shape: tuple[int, ...]
     has_neighbours: bool
+    hidden: tuple[slice, ...] | None = None
 
     @cached_property
     def inside(self) -> np.ndarray:
@@ -72,14 +79,20 @@ def find_live_pictures(pixels: np.ndarray) -> list[LivePicture]:
     width = int(_THINNEST * min(level.shape)) | 1
     thick = ndimage.maximum_filter(ndimage.minimum_filter(lit & ~drawn, width, mode="constant"), width)
     numbered, sizes = components(thick, corners=True)
+    regions = [part for number in range(len(sizes)) for part in parted(numbered == number + 1, level)]
+    is_tissue = lit & (small[0] > small[2] + tolerance) & (small[0] >= small[1])
     pictures = []
     covered = np.zeros_like(thick)
-    for number in np.argsort(-sizes, kind="stable") + 1:
-        region = numbered == number
-        if covered[region].mean() < 0.5:
-            hull = convex_hull(_without_inset(region, level))
-            covered |= hull
-            pictures.append(LivePicture(hull, step, pixels.shape[1:], _has_neighbours(hull, lit, level)))
+    for region in sorted(regions, key=np.count_nonzero, reverse=True):
+        if covered[region].mean() >= 0.5:
+            continue
+        shown = np.ones_like(region)
+        if corner := inset(region, level, is_tissue):
+            shown[corner] = False
+        hull = convex_hull(region & shown) & shown
+        covered |= hull
+        hidden = corner and tuple(slice(span.start * step, span.stop * step) for span in corner)
+        pictures.append(LivePicture(hull, step, pixels.shape[1:], _has_neighbours(hull, lit, level), hidden))
     return pictures
 
 
@@ -103,8 +116,33 @@ def _drawn_areas(small: np.ndarray, level: np.ndarray, tolerance: float) -> np.n
     # A border may be too thin for that: whole rows or columns of one colour.
     for axis in (0, 1):
         is_even = (np.ptp(level, axis=axis, keepdims=True) <= 2 * tolerance) & is_cold.all(axis=axis, keepdims=True)
-        drawn |= is_even
+        drawn |= is_even | (small.min(axis=(0, 1 + axis), keepdims=True)[0] > WHITE)
+    drawn |= _panels(small, level, tolerance)
     return drawn if drawn.mean() < 0.99 else np.zeros_like(drawn)
+
+
+def _panels(small: np.ndarray, level: np.ndarray, tolerance: float) -> np.ndarray:
+    """Panels, bars and pages of any one colour, wherever they lie."""
+    changes = [np.abs(np.diff(small, axis=axis, append=small.take([-1], axis))).max(axis=0) for axis in (1, 2)]
+    flat = (np.maximum(*changes) <= _FLAT) & (level > _LIGHTEST_BLACK)
+    numbered, sizes = components(ndimage.minimum_filter(flat, 3))
+    panels = np.zeros_like(flat)
+    for number in np.flatnonzero(sizes > _SMALLEST_PANEL * flat.size) + 1:
+        area = numbered == number
+        colour = small[:, area].mean(axis=1)
+        if _is_panel(area, colour) and small[:, area].std(axis=1).max() <= tolerance / 2:
+            is_alike = np.abs(small - colour[:, None, None]).max(axis=0) <= 8 * tolerance
+            panels |= ndimage.maximum_filter(area, 9) & is_alike
+    return panels
+
+
+def _is_panel(area: np.ndarray, colour: np.ndarray) -> bool:
+    """Whether it has a long, straight side, as glare has not. With the colour of tissue, only a bar counts."""
+    boxed = area[extent(area, 0), extent(area, 1)]
+    if colour[0] - colour[2] > _RED_AS_TISSUE and max(boxed.shape) < 3 * min(boxed.shape):
+        return False
+    sides = [side.any(axis=0) for side in (boxed[:3], boxed[-3:], boxed.T[:3], boxed.T[-3:])]
+    return any(side.mean() > 0.9 and side.sum() > min(area.shape) / 3 for side in sides)
 
 
 def _edge(plane: np.ndarray) -> np.ndarray:
@@ -117,29 +155,6 @@ def _lit(level: np.ndarray, is_grey: np.ndarray, well_lit: float) -> np.ndarray:
     least = max(_LIT * (well_lit - black), 1)
     # Tissue in shadow may be darker than a grey margin, but it still has a colour.
     return level > np.where(is_grey, black + least, max(least, black / 2))
-
-
-def _without_inset(region: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Cut off a smaller picture that touches a side of this one: a low ledge that ends in a step, along a seam.
-
-    Without a seam, it is the rest of a picture whose corner has been blacked out.
-    """
-    kept = region.copy()
-    for view, values in ((kept, level), (kept.T, level.T)):
-        columns = extent(view, 1)
-        for direction in (1, -1):
-            part, seen = view[:, columns][:, ::direction], values[:, columns][:, ::direction]
-            heights = len(part) - part.argmax(axis=0) - part[::-1].argmax(axis=0)
-            rises = (heights[2:] - heights[:-2])[: len(heights) // 2]
-            if not rises.size or rises.max() < 0.2 * heights.max():
-                continue
-            end = int(rises.argmax())
-            if end < 0.08 * len(heights) or heights[:end].max() > 0.55 * heights.max() or not part[:, end].any():
-                continue
-            changes = np.median(np.abs(np.diff(seen[part[:, end]], axis=1)), axis=0)
-            if changes[max(end - 2, 0) : end + 3].max() > _SEAM * max(np.median(changes), 1):
-                part[:, : end + 1] = False
-    return kept
 
 
 def _has_neighbours(hull: np.ndarray, lit: np.ndarray, level: np.ndarray) -> bool:

@@ -107,6 +107,9 @@ class ResizePictured(Transform):
             is_as_read = arrays["image"].shape[1:] == scan.shape and np.array_equal(affine, np.eye(4))
             live = (scan if is_as_read else io.Scan(arrays["image"])).live_picture
             box = live.box if live and live.is_framed else box
+            if live and live.hidden:
+                arrays["image"] = arrays["image"].copy()
+                arrays["image"][:, *live.hidden] = 0
         size = [span.stop - span.start for span in box]
         scale = self.longest_side / max(size) if self.longest_side else self.scale
         size = [max(round(length * scale), 1) for length in size]

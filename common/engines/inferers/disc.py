@@ -73,7 +73,7 @@ class DiscInferer(SearchingInferer):
         if len(eyes) > 1:
             doubts.append("The picture shows more than one optic disc, and only one was measured. Give one eye each.")
         if eye.disc.is_cut:
-            doubts.append("The camera's aperture cuts the disc, so its measurements are incomplete.")
+            doubts.append("The photograph's edge or aperture cuts the disc, so its measurements are incomplete.")
         square = Square.around(eye.disc.circle, self.share)
         part = self.mirrored(square.cut(eye.photograph, self.size)[None], network)[0]
         square.paste(part, probabilities[:, *eye.box])

@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from common.io.live_picture import LivePicture, find_live_pictures
+from common.io.live_picture import WHITE, LivePicture, find_live_pictures
 from common.regions import largest_component
 from common.transforms.disc import Circle
 from common.transforms.resize import resize_planes
@@ -18,7 +18,7 @@ _DISC_SHARES = (0.07, 0.1, 0.14, 0.2, 0.28)
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.06, 0.33
 _PROPOSALS = 6
 # A second picture under this share of the first is a logo or a thumbnail.
-_SECOND_EYE = 0.25
+_SECOND_EYE = 0.1
 # The share of a disc's outline that may lie where the retina ends.
 _MOST_CUT = 0.12
 
@@ -55,11 +55,11 @@ class Overview:
         ]
 
     def cuts(self, circle: Circle) -> bool:
-        """Whether the aperture passes through the circle. The picture's own edge is judged for every task alike."""
+        """Whether the retina ends within the circle, at the aperture or at the photograph's edge."""
         angles = np.linspace(0, 2 * math.pi, 64, endpoint=False)
         reach = circle.diameter / 2 + self.scale
         points = [(circle.row + reach * np.sin(angles)), (circle.column + reach * np.cos(angles))]
-        lit = ndimage.map_coordinates(self.lit, np.array(points) / self.scale - 0.5, order=0, mode="nearest")
+        lit = ndimage.map_coordinates(self.lit, np.array(points) / self.scale - 0.5, order=0, mode="grid-constant")
         return bool(1 - lit.mean() > _MOST_CUT)
 
     def could_be_disc(self, circle: Circle) -> bool:
@@ -76,16 +76,22 @@ class Overview:
 def photographs(picture: Tensor) -> list[tuple[tuple[slice, ...], Tensor]]:
     """Each photograph in a picture, with where it lies. One with just the usual black around it stays as it is."""
     step = max(min(picture.shape[1:]) // (2 * _OVERVIEW_SIDE), 1)
-    found = find_live_pictures(255 * picture[:, ::step, ::step].cpu().numpy())
+    small = 255 * picture[:, ::step, ::step].cpu().numpy()
+    found = find_live_pictures(small)
     found = [live for live in found if live.coarse.sum() >= _SECOND_EYE * found[0].coarse.sum()]
-    if not found or (len(found) == 1 and not _has_border(found[0])):
+    if not found or (len(found) == 1 and not _has_border(found[0], small)):
         return [((slice(0, picture.shape[1]), slice(0, picture.shape[2])), picture)]
     return [_cut_out(picture, live, step) for live in found]
 
 
-def _has_border(live: LivePicture) -> bool:
+def _has_border(live: LivePicture, pixels: np.ndarray) -> bool:
     is_inset = any(span.start > 0 and span.stop < length for span, length in zip(live.box, live.shape, strict=True))
-    return live.is_framed or (is_inset and (live.has_neighbours or live.inside[live.box].mean() > 0.97))
+    has_white_corners = (pixels.min(axis=0) > WHITE)[~live.inside].sum() > 0.05 * live.inside.size
+    return (
+        live.is_framed
+        or has_white_corners
+        or (is_inset and (live.has_neighbours or live.inside[live.box].mean() > 0.97))
+    )
 
 
 def _cut_out(picture: Tensor, live: LivePicture, step: int) -> tuple[tuple[slice, ...], Tensor]:

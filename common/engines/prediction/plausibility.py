@@ -31,7 +31,7 @@ def cut_doubts(classes: np.ndarray, scan: Scan, task: Task) -> list[str]:
 
 def cut_structures(classes: np.ndarray, scan: Scan, task: Task, names: Iterable[str]) -> list[str]:
     limit = _CUT_PICTURE if scan.affine is None else _CUT_VOLUME
-    edges = [_outermost(scan.pixels[0], axis) for axis in range(classes.ndim)]
+    edges = [_edges(scan.pixels[0], axis) for axis in range(classes.ndim)]
     return [
         name
         for name in names
@@ -39,11 +39,12 @@ def cut_structures(classes: np.ndarray, scan: Scan, task: Task, names: Iterable[
     ]
 
 
-def _outermost(pixels: np.ndarray, axis: int) -> list[int]:
-    """The first and last plane along an axis that is not blank, since missing slices are often padded with zeros."""
+def _edges(pixels: np.ndarray, axis: int) -> list[int]:
+    """The planes along an axis at which the image ends, as it does beside blank ones: lost slices are often zeros."""
     planes = np.moveaxis(pixels, axis, 0)
-    inwards = (range(len(planes)), reversed(range(len(planes))))
-    return [next((index for index in order if np.ptp(planes[index]) > 0), 0) for order in inwards]
+    sample = planes[:, *(slice(None, None, 1 + size // 64) for size in planes.shape[1:])]
+    is_shown = np.pad(np.ptp(sample.reshape(len(planes), -1), axis=1) > 0, 1)
+    return np.flatnonzero(is_shown[1:-1] & ~(is_shown[:-2] & is_shown[2:])).tolist() or [0]
 
 
 def _is_cut(classes: np.ndarray, members: Sequence[int], axis: int, ends: list[int], limit: float) -> bool:
