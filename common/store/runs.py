@@ -14,6 +14,8 @@ _INCIDENTAL = (
     *("_meta_", "bundle_root", "dataset_dir", "output_dir"),
     *("device", "cache_limit_gb", "checkpoint_seconds", "keep_masks"),
 )
+# Format 1 stated these, where the configs now work them out from the task.
+_NOW_DERIVED = ("num_classes", "in_channels", "context_slices")
 
 
 def without_tracking(node: Any) -> Any:
@@ -48,7 +50,7 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 def earlier_recipe(config: dict[str, Any], original: dict[str, Any]) -> dict[str, Any] | None:
     """``config`` with the recipe of the format 1 run in its ``output_dir``, if it repeats that run's command.
 
-    A recipe may have changed since, and a run must end as it began.
+    The config has gained entries since, which would change the split and the samples. A run must end as it began.
 
     Args:
         original: the config as its file has it, before overlays and overrides.
@@ -63,10 +65,21 @@ def earlier_recipe(config: dict[str, Any], original: dict[str, Any]) -> dict[str
     }
     asked = {key: value for key, value in run_settings(config).items() if key != "holdout"}
     typed = changes(asked, original)
-    plain = {key: value for key, value in asked.items() if key in recorded and not isinstance(value, dict | list)}
-    if any(canonical(value) != canonical(_at(recorded, name)) for name, value in (typed | plain).items()):
+    is_typed_alike = all(canonical(value) == canonical(_at(recorded, name)) for name, value in typed.items())
+    if not is_typed_alike or not _is_kept(recorded, asked):
         return None
     return recorded | {key: config[key] for key in (*_INCIDENTAL, "holdout") if key in config}
+
+
+def _is_kept(recorded: Any, asked: Any) -> bool:
+    """Whether all that was recorded is still asked for. Entries that the config has gained since do not count."""
+    if isinstance(recorded, dict) and isinstance(asked, dict):
+        return all(
+            key in asked and (key in _NOW_DERIVED or _is_kept(value, asked[key])) for key, value in recorded.items()
+        )
+    if isinstance(recorded, list) and isinstance(asked, list):
+        return len(recorded) == len(asked) and all(map(_is_kept, recorded, asked))
+    return canonical(recorded) == canonical(asked)
 
 
 def _at(config: Any, name: str) -> Any:

@@ -140,7 +140,9 @@ def test_an_unfinished_run_ends_with_the_weights_that_its_release_gave(resume, t
     assert common.load_bundle(tmp_path / "run" / "bundle").task.described["polyp"].code[0] == "68496003"
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"holdout": None}, {"network_def#options": {"pairs": 8}}])
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"holdout": None}, {"network_def#options": {"pairs": 8}}, {"network_def#options": {}}]
+)
 def test_an_unfinished_run_is_not_resumed_by_another_command(resume, change):
     with pytest.raises(DgsegError, match="holds a run made with other"):
         resume(**change)

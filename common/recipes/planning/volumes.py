@@ -10,10 +10,10 @@ from common.recipes.recipe import RESNET_WEIGHTS, Config, engine, resnet_unet, t
 
 _CONTEXT_SLICES = 3
 # The share of a window's side that a large organ should span, and the most slices that it should cover.
-_ORGAN_SHARE, _MOST_ORGAN_SLICES = 0.68, 48
-_USUAL_WINDOW, _LARGEST_WINDOW = 112, 160
+_ORGAN_SHARE, _PARTS_SHARE, _MOST_ORGAN_SLICES = 0.68, 0.75, 48
+_LARGEST_WINDOW, _PIXELS_A_BATCH = 160, 200_000
 # Against the images' own spacing.
-_FINEST_SPACING, _COARSEST_USUAL_SPACING = 0.6, 1.5
+_FINEST_SPACING, _COARSEST_USUAL_SPACING = 0.55, 1.5
 _PATCH_DEPTH, _PATCH_SIDE = 8, 96
 # Voxels across a typical lesion, and in a whole volume, that keep a run to minutes.
 _WANTED_THICKNESS, _MOST_VOXELS = 14, 8e6
@@ -70,13 +70,16 @@ def _slice_backbone(**arguments: Any) -> Config:
 def _one_organ(facts: Facts) -> dict[str, Any]:
     between_slices, pixel = _spacing(facts)
     height = facts.percentile(lambda case: case["extent"][0])
-    span = facts.percentile(lambda case: max(case["extent"][1:]), 90) / _ORGAN_SHARE
-    side = multiple_of(16, span / (_COARSEST_USUAL_SPACING * pixel), _USUAL_WINDOW, _LARGEST_WINDOW)
+    width = facts.percentile(lambda case: max(case["extent"][1:]), 90)
+    # The parts of an organ are thinner than the whole, so they get a larger window that the organ fills more.
+    has_parts = len(facts.task["label_values"]) > 2
+    least_side, span = (128, width / _PARTS_SHARE) if has_parts else (112, width / _ORGAN_SHARE)
+    side = multiple_of(16, span / (_COARSEST_USUAL_SPACING * pixel), least_side, _LARGEST_WINDOW)
     in_plane = two_digits(max(span / side, _FINEST_SPACING * pixel))
     side = multiple_of(16, span / in_plane, 64, side)
     step = max(between_slices, height / _MOST_ORGAN_SLICES)
     facts.reasons.append(
-        f"The labels are one organ, up to {_ORGAN_SHARE * span:.0f} mm wide. So it is first found, then segmented "
+        f"The labels are one organ, up to {width:.0f} mm wide. So it is first found, then segmented "
         f"slice by slice in windows of {side} pixels at {in_plane:g} mm, with a neighbouring slice on each side."
     )
     preprocessing = [
@@ -87,12 +90,11 @@ def _one_organ(facts: Facts) -> dict[str, Any]:
         preprocessing.append(transform("FlattenShadingd", sigma=[3, 10, 10]))
         facts.reasons.append("Each volume is divided by its blurred self, which removes a receiving coil's shading.")
     mirror_axes = [axis - 1 for axis in facts.mirror_axes([2])]
-    steps = 1500 if len(facts.task["label_values"]) == 2 else 3000
     return {
         "backbone": _slice_backbone(input_norm="instance" if is_mr else None),
         "patch_size": [side, side],
-        "batch_size": 16 if side <= _USUAL_WINDOW else 8,
-        "max_steps": steps,
+        "batch_size": multiple_of(4, _PIXELS_A_BATCH / side**2, 8, 16),
+        "max_steps": 2400 if has_parts else 1500,
         "preprocessing": [*preprocessing, _normalisation(facts)],
         "sampler": {"margin": 0.2, "foreground_share": 0.8, "slices_beyond": 2},
         "augmentation": _augmentation(facts, mirror_axes, like=augmentations.MR_SLICES),
