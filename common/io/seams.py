@@ -89,11 +89,11 @@ def _steps(level: np.ndarray) -> np.ndarray:
 
 
 def _outlined(steps: np.ndarray, within: np.ndarray) -> np.ndarray:
-    """For each rectangle at the top left, the share of its right side that is a step, where the region lies beyond."""
+    """For each rectangle at the top left, the share of its right side that is a step, where it meets the region."""
     rows, columns = (max(int(_LARGEST_INSET * length), 1) for length in within.shape)
-    beyond = np.roll(within[:rows], -2, axis=1)[:, :columns]
-    lengths = beyond.cumsum(axis=0)
-    shares = (steps[:rows, :columns] & beyond).cumsum(axis=0) / np.maximum(lengths, 1)
+    judged = (np.roll(within[:rows], -2, axis=1) | np.roll(within[:rows], 2, axis=1))[:, :columns]
+    lengths = judged.cumsum(axis=0)
+    shares = (steps[:rows, :columns] & judged).cumsum(axis=0) / np.maximum(lengths, 1)
     return shares * (lengths > _SHORTEST * len(within))
 
 

@@ -59,6 +59,14 @@ def test_a_thumbnail_over_a_corner_is_neither_measured_nor_shown_to_the_network(
     assert live_picture(frame()).hidden is None
 
 
+def test_a_thumbnail_that_lies_partly_over_the_picture_is_left_out():
+    screen = Image.new("RGB", (960, 540))
+    screen.paste(frame(), (300, 0))
+    screen.paste(thumbnail((240, 210)), (130, 330))
+    live = live_picture(screen)
+    assert corners(live) == pytest.approx((300, 0, 920, 540), abs=8) and not live.inside[335:, :365].any()
+
+
 def test_a_thin_white_border_is_found_after_jpeg_has_tinted_it():
     file = io.BytesIO()
     ImageOps.expand(Image.new("RGB", (256, 256), (150, 50, 20)), 5, "white").save(file, "JPEG")
