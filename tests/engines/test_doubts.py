@@ -55,13 +55,20 @@ def test_size_and_proportions_are_those_of_the_ellipsoid_in_millimetres():
 
 
 @pytest.mark.parametrize(
-    ("spacing", "word"), [((1.1, 1.1, 2), None), ((1, 1, 0.6), "proportions"), ((3, 3, 6), "size")]
+    ("spacing", "word"),
+    [
+        ((1.1, 1.1, 2), None),
+        ((1, 1, 0.6), "proportions"),
+        ((3, 3, 6), "size"),
+        ((1.001, 1.001, 1.45), None),
+        ((1, 1, 1.45), "proportions"),
+    ],
 )
 def test_a_shape_unlike_the_training_labels_is_a_doubt(spacing, word):
     random = np.random.default_rng(0)
     labels = [ball(random.uniform(0.85, 1.15, 3) * (20, 16, 9)) for _ in range(20)]
     limits = fit_shape_limits([shapes_of(label, scan_of(label), ORGAN) for label in labels])
-    doubts = implausible_shapes(shapes_of(ball(), scan_of(ball(), spacing), ORGAN), limits)
+    doubts = implausible_shapes(ball(), scan_of(ball(), spacing), ORGAN, limits)
     assert [word in doubt for doubt in doubts] == ([True] if word else [])
 
 

@@ -12,6 +12,8 @@ from common.regions import select
 # A structure is cut if its section on the image's edge is over this share of its largest. For a ball, that leaves 6%
 # of the volume outside; for a circle, 3% of the diameter. Sound scans reach their last slice with up to 0.44.
 _CUT_VOLUME, _CUT_PICTURE = 0.5, 0.35
+# A spacing of exactly 1 mm is what software writes when it has none, so a shape is then allowed to stray less.
+_TOLERANCE_AT_ONE_MM = 0.65
 
 ShapeLimits = Mapping[str, Sequence[Sequence[float]]]
 
@@ -80,12 +82,15 @@ def _variance(region: np.ndarray, axis: int) -> float:
     return float(np.average((places - np.average(places, weights=counts)) ** 2, weights=counts) + 1 / 12)
 
 
-def implausible_shapes(shapes: Mapping[str, np.ndarray], limits: ShapeLimits) -> list[str]:
-    """A doubt for each of ``shapes_of`` a mask that lies outside its lowest and highest credible values."""
-    doubts = []
+def implausible_shapes(classes: np.ndarray, scan: Scan, task: Task, limits: ShapeLimits) -> list[str]:
+    """A doubt for each organ whose ``shapes_of`` lie outside its lowest and highest credible values."""
+    if scan.affine is None or not limits:
+        return []
+    shapes, doubts = shapes_of(classes, scan, task), []
+    tolerance = _TOLERANCE_AT_ONE_MM if 1.0 in working_spacing(scan.affine) else 1.0
     for name in shapes.keys() & limits.keys():
         low, high = np.array(limits[name])
-        is_outside = (shapes[name] < low) | (shapes[name] > high)
+        is_outside = np.abs(shapes[name] - (low + high) / 2) > tolerance * (high - low) / 2
         if is_outside.any():
             what = "proportions in millimetres are" if is_outside[1:].any() else "size in millimetres is"
             doubts.append(f"The {name}'s {what} unlike the training labels'. Check the spacing and orientation.")

@@ -18,7 +18,7 @@ from common.engines.hardware import Hardware
 from common.engines.inferers.mirrored import SearchingInferer
 from common.engines.inferers.stock import OnSlices, as_probabilities
 from common.engines.prediction.evidence import Evidence
-from common.engines.prediction.plausibility import cut_doubts, implausible_shapes, shapes_of
+from common.engines.prediction.plausibility import cut_doubts, implausible_shapes
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.io.probabilities import write_probabilities
@@ -165,8 +165,8 @@ class Predictor:
         doubts = ["The image is blank."] if scan.pixels.min() == scan.pixels.max() else []
         doubts += [f"No {name} was found." for name in self.task.missing_structures(classes)]
         doubts += cut_doubts(classes, scan, self.task)
-        if self.calibration and self.calibration.shape_limits:
-            doubts += implausible_shapes(shapes_of(classes, scan, self.task), self.calibration.shape_limits)
+        if self.calibration:
+            doubts += implausible_shapes(classes, scan, self.task, self.calibration.shape_limits)
         doubts += [*output.doubts, *suspicions, *(note for note in scan.notes if isinstance(note, io.Doubt))]
         mask = io.Mask(classes, scan.affine)
         figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}

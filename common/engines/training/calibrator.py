@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 Case = Mapping[str, Any]
 
 # The shares of good source cases that each limit is meant to flag.
-_FALSE_NOVELTY, _FALSE_UNCERTAINTY, _FALSE_SHAPE = 0.01, 0.03, 0.0001
+_FALSE_NOVELTY, _FALSE_UNCERTAINTY, _FALSE_SHAPE = 0.01, 0.03, 0.001
 # Deviations of log distance and logit certainty that stand in until validation has more than a few cases.
 _PRIOR_NOVELTY, _PRIOR_CERTAINTY, _PRIOR_CASES = 0.12, 0.5, 6
 # The same for the logarithms of an organ's size and of its three proportions, as prostates have them.

@@ -56,7 +56,6 @@ def _steps(rule: SeriesRule, kind: str) -> Iterator[Step]:
         yield _stop_if_several(lambda s: (s.weighting, s.is_fat_suppressed))
     yield _prefer("has one image at each position", lambda s: s.is_one_stack)
     yield _prefer("is axial", lambda s: s.plane == "axial")
-    yield _prefer("is not a reformat", lambda s: not s.says(_REFORMAT, "ImageType"))
     if kind == "mr":
         yield _prefer("has no fat suppression", lambda s: not s.is_fat_suppressed)
         yield _prefer("is not a single-shot or steady-state sequence", lambda s: not s.is_fast)
@@ -64,6 +63,7 @@ def _steps(rule: SeriesRule, kind: str) -> Iterator[Step]:
         yield _prefer("is not a 3D sequence", lambda s: not s.says(_THREE_D, "MRAcquisitionType"))
     if rule.field_of_view:
         yield from _field_steps(rule.field_of_view)
+    yield _prefer("is not a reformat", lambda s: not s.says(_REFORMAT, "ImageType"))
     yield _extreme("covers much more of the patient", lambda s: -s.length_mm, 1 / 3)
     yield _prefer("is not the scanner's unfiltered copy", lambda s: not s.says(_UNCORRECTED))
     yield _prefer("is original and not derived", lambda s: s.is_original)
