@@ -1,6 +1,7 @@
 """The examples that the docs give, as they are written."""
 
 import re
+import shutil
 import sys
 
 import numpy as np
@@ -11,7 +12,7 @@ from monai.bundle import create_workflow
 
 import common
 from common.errors import DgsegError
-from tests.support import ROOT, read_csv, train, weights
+from tests.support import ROOT, read_csv, shell, train, weights
 
 EXAMPLES = ROOT / "examples"
 
@@ -81,6 +82,18 @@ def test_a_method_of_one_s_own_trains_and_its_bundle_names_the_package(phantoms,
     monkeypatch.delitem(sys.modules, "my_methods")
     with pytest.raises(DgsegError, match="needs the Python package 'my_methods'"):
         common.load_bundle(mixed / "bundle")
+
+
+def test_a_method_in_a_bundle_s_scripts_travels_with_it(phantoms, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = shutil.copytree(ROOT / "bundles" / "polyp", tmp_path / "source", ignore=shutil.ignore_patterns("models"))
+    shutil.copytree(EXAMPLES, source / "scripts")
+    folder = train(source, phantoms("polyp") / "synthetic_a", tmp_path / "run", method="scripts.my_methods.MixStyle")
+    shutil.rmtree(source)
+    script = "import common; print(type(common.load_bundle('bundle').network).__name__)"
+    assert shell([sys.executable, "-c", script], folder).stdout.strip() == "MixStyle"
+    for name in ("scripts", "scripts.my_methods"):
+        del sys.modules[name]
 
 
 def test_the_docs_example_of_dcac_s_head_runs():

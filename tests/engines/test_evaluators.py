@@ -22,7 +22,7 @@ def test_a_label_saved_as_its_bounding_box_scores_as_the_whole_label_does(tmp_pa
         for name in ("whole", "box")
     ]
     training = {"method": "threshold", "seed": 0, "source_sites": []}
-    Evaluator(predictor("covid19_ct", 0.0), cases, tmp_path, training, one_way_asd).run()
+    Evaluator(predictor("covid19_ct", 0.0), cases, tmp_path, training, one_way_asd=one_way_asd).run()
     first, second = read_csv(tmp_path / "cases.csv")
     assert first | {"case": "box"} == second
     assert (float(first["dice"]), float(first["hd95"]), first["unit"]) == (

@@ -53,10 +53,13 @@ class DiscInferer(SearchingInferer):
         size: the size of the network's crops.
         share: the share of a crop's side that the disc spans, as in training.
         confidence: the least mean probability, over a disc, for it to count as one.
+
+    Example:
+        ``DiscInferer([128, 128], share=0.55)(photographs, network)``
     """
 
     def __init__(
-        self, size: Sequence[int], share: float, confidence: float = 0.92, mirror_axes: Sequence[int] = (0, 1)
+        self, size: Sequence[int], share: float, *, confidence: float = 0.92, mirror_axes: Sequence[int] = (0, 1)
     ) -> None:
         self.size = size
         self.share = share

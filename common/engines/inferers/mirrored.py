@@ -86,7 +86,11 @@ class MirroredInferer(Inferer):
 
 
 class SliceWiseInferer(Inferer):
-    """Runs a 2D inferer on each axial slice of a volume, with its neighbours as channels."""
+    """Runs a 2D inferer on each axial slice of a volume, with its neighbours as channels.
+
+    Example:
+        ``SliceWiseInferer(MirroredInferer([96, 96]), context_slices=3)(volumes, network)``
+    """
 
     def __init__(self, inferer: Inferer, context_slices: int = 1) -> None:
         self.inferer = inferer

@@ -60,7 +60,7 @@ class OrganInferer(SearchingInferer):
     """
 
     def __init__(
-        self, window: Sequence[int], context_slices: int = 1, mirror_axes: Sequence[int] = (), smoothing: float = 0.0
+        self, window: Sequence[int], *, context_slices: int = 1, mirror_axes: Sequence[int] = (), smoothing: float = 0.0
     ) -> None:
         self.window = window
         self.context_slices = context_slices

@@ -73,6 +73,9 @@ class Validator(CaseEngine):
     """Sets the metric ``validation_dice``: the mean over sites and structures of the mean Dice of a case.
 
     Several processes share the cases out.
+
+    Example:
+        ``ValidationHandler(1, Validator(predictor, split.validation))``
     """
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -108,11 +111,11 @@ class Evaluator(CaseEngine):
         cases: Sequence[Mapping[str, Any]],
         output_dir: Any,
         training: Mapping[str, Any],
+        *,
         one_way_asd: bool = False,
         gland_slices: bool = False,
         replace: bool = False,
         val_handlers: Sequence[Any] = (),
-        *,
         masks: bool = False,
     ) -> None:
         super().__init__(predictor, cases, val_handlers, "Scoring")

@@ -140,6 +140,9 @@ class Calibrator:
     Args:
         most_cases: of each of the two lists, no more are used, taken from each site in turn.
         start: the weights that the run began with, whose calibration serves if validation is too small.
+
+    Example:
+        ``Calibrator(predictor, split.train, split.validation)().save(bundle_root)``
     """
 
     def __init__(

@@ -26,9 +26,12 @@ class Checkpoints:
         keep: ``best`` ends on the weights with the highest validation Dice, or on the last if there is no
             validation; ``last`` always on the last.
         seconds: the time between checkpoints; longer only where writing would take over 5% of the run.
+
+    Example:
+        ``Trainer(..., train_handlers=[Checkpoints("RUN/checkpoint.pt", keep="last")])``
     """
 
-    def __init__(self, path: str | Path, validator: Any = None, keep: str = "best", seconds: float = 30) -> None:
+    def __init__(self, path: str | Path, validator: Any = None, *, keep: str = "best", seconds: float = 30) -> None:
         if keep not in ("best", "last"):
             raise DgsegError(f"keep is {keep!r}. Use 'best' or 'last'.")
         self.path = Path(path)
@@ -85,7 +88,8 @@ class Checkpoints:
         self.trainer.check_weights()
         save_tensors({"trainer": self.trainer.snapshot(), "best": self.best}, self.path)
         now = time.monotonic()
-        self._due = now + (self.seconds and max(self.seconds, (now - started) / _MOST_TIME_WRITING))
+        wait = max(self.seconds, (now - started) / _MOST_TIME_WRITING) if self.seconds else 0
+        self._due = now + wait
 
     def _take_chosen_weights(self) -> None:
         if self.best:

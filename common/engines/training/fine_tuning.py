@@ -39,6 +39,9 @@ class StartingPoint:
         model: the name and version of the weights that were loaded.
         source_sites: every site that has shaped the weights, those of ``bundle`` included.
         calibration: that of the weights that were loaded.
+
+    Example:
+        ``StartingPoint(network, "prostate_mri", split).source_sites``
     """
 
     def __init__(self, network: Method, bundle: Any, split: Split) -> None:

@@ -15,6 +15,9 @@ class Progress:
 
     Unlike MONAI's handler it writes nothing until training starts, and on a resumed run it drops the
     steps that were lost.
+
+    Example:
+        ``Trainer(..., train_handlers=[Progress("RUN/tensorboard")])``
     """
 
     def __init__(self, log_dir: str | Path, validator: Any = None, every: int = 10) -> None:

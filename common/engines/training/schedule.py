@@ -11,6 +11,9 @@ class PolynomialDecay:
     Attributes:
         warm_up: the fraction of the run over which the factor first rises from zero.
         stairs: change the rate only this many times, as a schedule by epoch does.
+
+    Example:
+        ``PolynomialDecay(power=0.9, warm_up=0.05)(step, max_steps)``
     """
 
     power: float = 1.0

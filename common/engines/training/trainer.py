@@ -58,6 +58,9 @@ class Trainer(engines.Trainer):
     Attributes:
         phases: those of the method's phases that have begun.
         seconds: the time spent in training steps, without loading or validation, over all resumptions.
+
+    Example:
+        ``Trainer(network, sampler, augmentation=chain, loss_function=loss, optimizer=AdamW, ...).run()``
     """
 
     def __init__(
