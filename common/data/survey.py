@@ -125,7 +125,8 @@ class Survey:
         except DgsegError as error:
             return None, [str(error)], []
         errors = [
-            f"{case['label']} marks no {name}, which every image of this bundle shows. Label or remove the case."
+            f"{case['label']} marks no {name}, which every image of this bundle shows. Label or remove the case; "
+            "or, if it may be absent, take it out of the task's always_present."
             for name in self.task.missing_structures(label.classes)
         ]
         warnings = [f"{case['image']}: {note}" for note in scan.notes]

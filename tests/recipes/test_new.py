@@ -187,3 +187,32 @@ def test_classes_as_people_type_them(text):
     assert parse_classes(text) == {"gland": [1, 2]}
     with pytest.raises(DgsegError, match="cannot be read"):
         parse_classes("1,2")
+
+
+def save_volumes(site, balls):
+    """MR volumes of 1 mm. Each is a list of balls: a label value, a centre from left to right, and a radius."""
+    x, y, z = np.ogrid[:240, :40, :36]
+    for number, case in enumerate(balls):
+        label = sum(value * ((x - at) ** 2 + (y - 20) ** 2 + (z - 18) ** 2 < radius**2) for value, at, radius in case)
+        for part, voxels in (("images", 100 + 50 * label), ("labels", label)):
+            (site / part).mkdir(parents=True, exist_ok=True)
+            nib.save(nib.Nifti1Image(voxels.astype(np.int16), np.eye(4)), site / part / f"{number}.nii")
+    return site
+
+
+def test_a_small_organ_apart_from_a_large_one_is_not_cut_away(tmp_path):
+    data = save_volumes(tmp_path / "site", [[(1, 100 + shift, 15), (2, 160, 5)] for shift in range(3)])
+    planned = new(data, tmp_path / "two", "--classes", "large=1,small=2")
+    assert targets(planned["postprocessing"]) == ["ToSourceMaskd"]
+    assert planned["task"]["always_present"] == ["large", "small"]
+
+
+def test_a_lone_tumour_on_either_side_is_no_organ(tmp_path):
+    planned = new(save_volumes(tmp_path / "site", [[(1, at, 9)] for at in (90, 150, 100, 145)]), tmp_path / "tumour")
+    assert targets(planned["postprocessing"]) == ["ToSourceMaskd"] and planned["task"]["always_present"] == []
+
+
+def test_small_twins_near_the_midline_are_not_mirrored(tmp_path):
+    data = save_volumes(tmp_path / "site", [[(1, 115 + shift, 4), (2, 125 + shift, 4)] for shift in range(3)])
+    planned = new(data, tmp_path / "twins", "--classes", "left=1,right=2")
+    assert planned["augmentation"]["transforms"][0]["mirror_axes"] == []

@@ -15,6 +15,10 @@ NEARLY_ALL = 0.9
 _MOST_ORGAN_SPREAD = 0.85
 # As a share of a picture's side. A lesion may lie anywhere, and an organ is put in its usual place.
 _MOST_ORGAN_WANDERING = 0.1
+# The same in a volume, from left to right. Along the other axes, scanners centre and cover a patient less alike.
+_MOST_SIDEWAYS_WANDERING = 0.07
+# Twins' centres are at least this share of the image's side apart, or this share of their own width.
+_APART_IN_IMAGE, _APART_IN_WIDTHS = 0.05, 0.75
 
 
 class Facts:
@@ -39,11 +43,14 @@ class Facts:
         return np.array([case["structures"][structure][key] for case in self.cases if structure in case["structures"]])
 
     def is_organ(self, structure: str) -> bool:
-        """Whether every case shows it, in much the same size, and in a picture also in much the same place."""
+        """Whether every case shows it, in much the same size and place."""
         sizes = self._of(structure, "size")
         if len(sizes) < len(self.cases) or np.log(sizes).std() > _MOST_ORGAN_SPREAD:
             return False
-        return self.task["kind"] != "picture" or self._of(structure, "centre").std(axis=0).max() < _MOST_ORGAN_WANDERING
+        wandering = self._of(structure, "centre").std(axis=0)
+        if self.task["kind"] == "picture":
+            return wandering.max() < _MOST_ORGAN_WANDERING
+        return wandering[-1] < _MOST_SIDEWAYS_WANDERING
 
     @property
     def is_one_organ(self) -> bool:
@@ -95,7 +102,10 @@ class Facts:
             return False
         apart = np.array([one["centre"][axis] - other["centre"][axis] for one, other in pairs])
         ratio = np.median([one["size"] / other["size"] for one, other in pairs])
-        keep_sides = max(np.mean(apart > 0.05), np.mean(apart < -0.05)) >= NEARLY_ALL
+        side = self.percentile(lambda case: case["shape"][axis] * case["spacing"][axis])
+        width = np.median([one["size"] ** (1 / len(one["centre"])) for one, _ in pairs])
+        least = min(_APART_IN_IMAGE, _APART_IN_WIDTHS * width / side)
+        keep_sides = max(np.mean(apart > least), np.mean(apart < -least)) >= NEARLY_ALL
         return bool(keep_sides and 0.5 < ratio < 2)
 
 

@@ -17,7 +17,7 @@ from common.data.orientation import to_working_axes, working_spacing
 from common.data.survey import READERS
 from common.engines.prediction.plausibility import cut_structures
 from common.errors import DgsegError
-from common.regions import components, extent, select
+from common.regions import components, extent, largest_component, select
 from common.transforms.lungs import find_lungs
 
 Fingerprint = dict[str, Any]
@@ -72,8 +72,12 @@ def _fingerprint(scan: io.Scan, classes: np.ndarray, task: Task) -> Fingerprint:
     if not (marked := classes > 0).any():
         return found
     box = tuple(extent(marked, axis) for axis in range(marked.ndim))
+    main = largest_component(marked[box], corners=True)
+    # However small, a structure that lies apart would be lost if only the largest piece were kept.
+    is_joined = True
     for name, members in task.structures.items():
         if (region := select(classes[box], members)).any():
+            is_joined &= bool(2 * np.count_nonzero(region & main) > np.count_nonzero(region))
             centre = (np.array(ndimage.center_of_mass(region)) + [span.start for span in box]) / classes.shape
             found["structures"][name] = {
                 "size": _rounded(np.count_nonzero(region) * spacing.prod()),
@@ -84,7 +88,7 @@ def _fingerprint(scan: io.Scan, classes: np.ndarray, task: Task) -> Fingerprint:
     found |= {
         "extent": _rounded(marked[box].shape * spacing),
         "thickness": _rounded(_thickness(marked[box]) * spacing[-2:].mean()),
-        "is_one_piece": _is_one_piece(marked[box]),
+        "is_one_piece": is_joined and _is_one_piece(marked[box]),
     }
     return found | (_densities(image[0], marked, spacing) if task.kind == "ct" else {})
 
