@@ -1,8 +1,10 @@
 """Undoing what Fire, which reads ``python -m monai.bundle``'s command line, does to arguments."""
 
 import ast
+import json
 import math
 from collections.abc import Collection
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,18 @@ def as_flag(value: Any, setting: str) -> bool:
     if str(value).lower() not in ("true", "false"):
         raise DgsegError(f"{setting} is {value!r}. Use true or false.")
     return str(value).lower() == "true"
+
+
+def with_json_words(typed: Any, original: Any) -> Any:
+    """``typed`` with JSON's ``true``, ``false`` and ``null``, which Fire leaves as text, wherever it is new."""
+    if typed == original:
+        return typed
+    if isinstance(typed, dict):
+        before = original if isinstance(original, dict) else {}
+        return {key: with_json_words(value, before.get(key)) for key, value in typed.items()}
+    if isinstance(typed, list):
+        return list(map(with_json_words, typed, chain(original if isinstance(original, list) else [], repeat(None))))
+    return json.loads(typed) if isinstance(typed, str) and typed in ("true", "false", "null") else typed
 
 
 def as_size(value: Any, setting: str) -> list[int]:

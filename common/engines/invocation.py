@@ -4,6 +4,7 @@ import inspect
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
+from common.arguments import with_json_words
 from common.engines.settings import check_run_id, check_settings
 from common.entry_points import set_up_bundle_runner
 from common.errors import DgsegError
@@ -52,8 +53,11 @@ def check_invocation(bundle_root: str, config: str, run_id: str) -> ConfigParser
     if config == "train.json" and (earlier := earlier_recipe(actual, original)):
         actual = earlier
     else:
+        # Only within components: a site or a folder may have any name.
+        components = {name: entry for name, entry in actual.items() if isinstance(entry, dict) and name in original}
+        actual = actual | with_json_words(components, original)
         check_settings(actual, original, config, bundle_root)
-    if actual is not parser.get() and canonical(actual) != canonical(parser.get()):
+    if canonical(actual) != canonical(parser.get()):
         parser.set(actual)
         parser.parse()
     return parser

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigComponent
+from monai.bundle import ConfigComponent, ConfigParser
 
 from common.errors import DgsegError
 from common.store.configs import changes, ids_in_use, read_config, referenced_ids
@@ -42,6 +42,19 @@ def check_settings(actual: Config, original: Config, file: str, bundle_root: str
     for name in changed:
         if name in original and name not in in_use:
             raise DgsegError(f"--{name} has no effect, since the entry that read it was replaced. Leave one out.")
+    _check_references({name: actual[name] for name in in_use if name in actual}, original)
+
+
+def _check_references(in_use: Config, original: Config) -> None:
+    """Refuse an entry that reads a part of another, once that other has been replaced."""
+    now, before = ConfigParser(in_use), ConfigParser(original)
+    for name, value in reversed(list(_settings(in_use))):
+        for reference in sorted(referenced_ids(value)):
+            if reference in before and reference not in now:
+                raise DgsegError(
+                    f"{name} reads {reference}, which the new {reference.split('#')[0]} does not have. The two work "
+                    f"together, so replace --{name} as well."
+                )
 
 
 def _check_names(actual: Config, original: Config, file: str) -> None:
@@ -66,6 +79,15 @@ def _check_training(actual: Config, changed: Config, bundle_root: Path) -> None:
                 f"--{name} is a method on a backbone. Give another network as --network_def#backbone, and another "
                 "method as --method."
             )
+    optimizer, schedule = actual.get("optimizer"), actual.get("schedule")
+    if isinstance(optimizer, dict) and "params" in optimizer:
+        raise DgsegError(
+            'The trainer gives the optimizer its parameters. In the place of params, give it "_mode_": "callable".'
+        )
+    if isinstance(schedule, dict) and "optimizer" in schedule:
+        raise DgsegError(
+            "The schedule is a function of the step, such as common.engines.PolynomialDecay, and takes no optimizer."
+        )
     # What the paper's overlay sets is a recipe's default too.
     paper = read_config(bundle_root, "paper.json") if (bundle_root / "configs" / "paper.json").is_file() else {}
     typed = {name: value for name, value in changed.items() if name not in paper or paper[name] != value}

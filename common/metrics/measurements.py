@@ -144,6 +144,11 @@ def measurements_of(task: Task) -> list[Any]:
         for name, column in description.columns(structure).items():
             if name not in _MEASUREMENTS:
                 raise DgsegError(f"{name!r} is no measurement. For {structure}, use: {', '.join(_MEASUREMENTS)}.")
+            if name == "vertical_cup_to_disc_ratio" and task.num_classes < 3:
+                raise DgsegError(
+                    f"{name} needs a cup as class 2, which the task does not have. Give other measurements, as in "
+                    f"--task#descriptions#{structure}#measurements \"{{'area_share': {{}}}}\"."
+                )
             options = {
                 key: value for key, value in description.measurements[name].items() if key not in ("column", "code")
             }

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Compose, InvertibleTransform, LazyTransform, MapTransform, Randomizable
+from monai.transforms import (
+    Activationsd,
+    AsDiscreted,
+    Compose,
+    Invertd,
+    InvertibleTransform,
+    LazyTransform,
+    MapTransform,
+    Randomizable,
+)
 
 from common.errors import DgsegError
 from common.transforms.grids import GridChange, affine_of, placed, plain
@@ -91,7 +100,9 @@ class AlignedPreprocessing:
     def _run_other(self, step: Step, data: Data) -> Data:
         before, affine = plain(data["image"]), affine_of(data["image"])
         # Copies, as some of MONAI's transforms work in place and the first image is the scan's own pixels.
-        given = {key: placed(np.array(data[key]), affine) for key in ("image", "label") if key in data}
+        given = {key: placed(np.asarray(data[key]).copy(), affine) for key in ("image", "label") if key in data}
+        for tensor in given.values():
+            tensor.meta["original_channel_dim"] = 0  # For EnsureChannelFirstd.
         result = step(data | given)
         if not isinstance(result, Mapping):
             raise _cannot_be_undone(step, "makes several images of one")
@@ -109,7 +120,8 @@ class AlignedPreprocessing:
         if "label" in data and (is_moved or is_resized):
             label = np.asarray(data["label"])[0]
             shares = torch.from_numpy(np.stack([label == number for number in range(int(label.max()) + 1)])).float()
-            result["label"] = GridChange.between(affine, new_affine, image.shape[1:]).classes(shares)[None]
+            classes = GridChange.between(affine, new_affine, image.shape[1:]).classes(shares)
+            result["label"] = np.ascontiguousarray(classes[None])
         return result
 
 
@@ -129,6 +141,15 @@ def _is_mirrored(image: torch.Tensor, before: torch.Tensor) -> bool:
     return best > max(likeness(old) + 1e-3, 0.9)
 
 
+def _spoils_classes(step: Any, *, is_mask: bool) -> bool:
+    """Whether this step takes class numbers for scores, or leaves class numbers where scores are needed."""
+    if isinstance(step, AsDiscreted) and "pred" in step.keys:
+        index = step.keys.index("pred")
+        takes_argmax, is_one_hot = step.argmax[index], step.to_onehot[index] is not None
+        return (takes_argmax or is_one_hot) if is_mask else (takes_argmax and not is_one_hot)
+    return isinstance(step, Invertd) or (is_mask and isinstance(step, Activationsd))
+
+
 class AlignedPostprocessing:
     """Runs a postprocessing chain. MONAI's transforms get the mask with the channel axis that they expect."""
 
@@ -139,14 +160,20 @@ class AlignedPostprocessing:
                 "Postprocessing must hold common.transforms.ToSourceMaskd, which puts the mask on its input's grid. "
                 "Put it in the place of Activationsd, Invertd and AsDiscreted."
             )
+        self._first_on_mask = 1 + next(i for i, step in enumerate(self.steps) if isinstance(step, ToSourceMaskd))
+        for index, step in enumerate(self.steps):
+            if _spoils_classes(step, is_mask=index >= self._first_on_mask):
+                raise DgsegError(
+                    f"The postprocessing step {type(step).__name__} would spoil the mask, since ToSourceMaskd already "
+                    "takes the likeliest class and puts it on the input's grid. Remove that step."
+                )
 
     def __call__(self, data: Mapping[str, Any]) -> Data:
         return self._run(self.steps, data, is_mask=False)
 
     def tidy(self, data: Mapping[str, Any]) -> Data:
         """Run only the steps that work on a mask, for one in ``pred`` that is already on its scan's grid."""
-        first = next(index for index, step in enumerate(self.steps) if isinstance(step, ToSourceMaskd)) + 1
-        return self._run(self.steps[first:], data, is_mask=True)
+        return self._run(self.steps[self._first_on_mask :], data, is_mask=True)
 
     def _run(self, steps: list[Any], data: Mapping[str, Any], *, is_mask: bool) -> Data:
         result = dict(data)

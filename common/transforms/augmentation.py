@@ -73,7 +73,14 @@ class _PerSample(Randomizable):
         return batch | {"image": images.float(), "label": labels}
 
     def _one(self, sample: Batch) -> Mapping[str, Any]:
-        result = self.transform(sample)
+        try:
+            result = self.transform(sample)
+        except (IndexError, ValueError, RuntimeError) as error:
+            channels, *size = sample["image"].shape
+            raise DgsegError(
+                f"The augmentation {type(self.transform).__name__} failed on a {len(size)}D sample of {channels} "
+                f"channels and the size {size} ({error}). Check its axes and sizes."
+            ) from error
         if isinstance(result, Mapping):
             return result
         if len(result) != 1:

@@ -74,7 +74,7 @@ class CropAroundDiscd(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         label = plain(data["label"])
         square = Square.around(Circle.of(label[0] > 0), self.share)
-        shares = square.cut(torch.cat([label == number for number in range(3)]).float(), self.size)
+        shares = square.cut(torch.cat([label == number for number in range(int(label.max()) + 1)]).float(), self.size)
         return {
             **data,
             "image": square.cut(plain(data["image"]), self.size),

@@ -6,11 +6,12 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from fire.parser import DefaultParseValue
 from monai import losses, transforms
 from monai.networks import nets
 
 import common
-from common.errors import DgsegError
+from common.errors import DgsegError, unwrapped
 from common.losses.stock import as_criterion
 from common.methods import build_network
 from common.networks import MonaiBackbone
@@ -49,7 +50,7 @@ def test_a_stock_warp_is_drawn_for_each_sample_and_keeps_the_label_whole_and_ali
     chain = transforms.Compose([RandBatchGaind(1, (2, 2)), transforms.RandAffined(BOTH, prob=1, rotate_range=0.6)])
     warped = for_batches(chain)(batch())
     assert warped["label"].unique().tolist() == [0, 2]
-    assert len(warped["label"].unique(dim=0)) == 4
+    assert len(warped["image"].unique(dim=0)) == 4
     assert dice((warped["image"][:, :1] > 2).numpy(), (warped["label"] > 0).numpy()) > 0.95
 
 
@@ -123,6 +124,7 @@ def test_stock_preprocessing_of_a_volume_is_undone_and_its_label_follows(chain, 
     [
         step("Flipd", spatial_axis=0),
         step("Rotate90d"),
+        step("EnsureChannelFirstd"),
         step("Resized", spatial_size=[90, 71], mode="bilinear"),
         step("CenterSpatialCropd", roi_size=[240, 230]),
         step("Spacingd", pixdim=[0.5, 0.7]),
@@ -283,6 +285,8 @@ def test_a_run_is_tracked_in_mlflow_and_the_bundle_holds_nothing_of_it(phantoms,
         ({"train#inferer": {"_target_": "SliceInferer", "roi_size": [8, 8]}}, "--train#inferer has no effect"),
         ({"network_def#num_sites": 7}, "follows from the data"),
         ({"network_def#num_classes": 3}, "follows from --task#label_values"),
+        ({"optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()"}}, "In the place of params"),
+        ({"schedule": {"_target_": "WarmupCosineSchedule", "optimizer": "@optimizer"}}, "takes no optimizer"),
         ({"val_interval": 2}, "--val_interval has no effect"),
         ({"network": {"_target_": "SegResNet"}}, "Give another network as --network_def#backbone"),
         ({"network_def#backbone": {"_target_": "BasicUNet"}}, "BasicUNet cannot be a backbone"),
@@ -296,3 +300,50 @@ def test_a_run_is_tracked_in_mlflow_and_the_bundle_holds_nothing_of_it(phantoms,
 def test_a_setting_that_cannot_take_effect_is_an_error(settings, message, phantoms, tmp_path):
     with pytest.raises(DgsegError, match=message):
         train("polyp", phantoms("polyp") / "synthetic_a", tmp_path, **settings)
+
+
+def test_json_s_words_mean_the_same_on_the_command_line(phantoms, tmp_path):
+    typed = '{"_target_": "SegResNet", "spatial_dims": 2, "in_channels": 3, "dropout_prob": null}'
+    settings = {"network_def#backbone": typed, "network_def#options": '{"pairs": 2, "centre": false}'}
+    settings["loss"] = '{"_target_": "DiceCELoss", "to_onehot_y": true, "softmax": true, "sigmoid": false}'
+    as_read = {name: DefaultParseValue(text) for name, text in settings.items()}
+    train("polyp", phantoms("polyp") / "synthetic_a", tmp_path, method="srw", **as_read)
+    assert open_config(tmp_path / "bundle", "inference.json")["network_def#options#centre"] is False
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_an_argmax_that_would_empty_every_mask_is_refused(place):
+    parser = with_preprocessing("polyp", 0.5, [])
+    parser["postprocessing#transforms"].insert(place, step("AsDiscreted", "pred", argmax=True))
+    with pytest.raises(DgsegError, match="AsDiscreted would spoil the mask"), unwrapped():
+        parser.get_parsed_content("predictor")
+
+
+def test_an_augmentation_along_an_axis_that_samples_lack_is_named():
+    with pytest.raises(DgsegError, match="RandFlipd failed on a 2D sample"):
+        for_batches(transforms.RandFlipd(BOTH, 1, spatial_axis=2))(batch())
+
+
+def test_the_fundus_bundle_takes_a_stock_inferer_in_place_of_its_crops(phantoms, tmp_path):
+    data, settings = phantoms("fundus_cup_disc") / "synthetic_a", TINY | {"inferer": {"_target_": "SimpleInferer"}}
+    with pytest.raises(DgsegError, match="replace --train#preprocessing as well"):
+        train("fundus_cup_disc", data, tmp_path, **settings)
+    whole = {"train#preprocessing": "@preprocessing", "preprocessing#transforms#1#size": "@patch_size"}
+    model = common.load_bundle(train("fundus_cup_disc", data, tmp_path, **settings, **whole) / "bundle")
+    assert model.segment(np.full((30, 50, 3), 99, np.uint8)).mask.shape == (30, 50)
+
+
+def test_the_fundus_bundle_takes_a_flip_and_a_task_of_the_disc_alone(phantoms, tmp_path):
+    ours = open_config("fundus_cup_disc", "train.json")["preprocessing#transforms"]
+    settings = {
+        "preprocessing#transforms": [*ours, step("Flipd", spatial_axis=1)],
+        "task#label_values": [[0], [1, 2]],
+        "task#structures": {"disc": [1]},
+    }
+    data = phantoms("fundus_cup_disc") / "synthetic_a"
+    with pytest.raises(DgsegError, match="needs a cup"):
+        train("fundus_cup_disc", data, tmp_path, **TINY, **settings)
+    assert not (tmp_path / "checkpoint.pt").exists()
+    settings["task#descriptions#disc#measurements"] = {"area_share": {}}
+    model = common.load_bundle(train("fundus_cup_disc", data, tmp_path, **TINY, **settings) / "bundle")
+    assert len(model.segment(min((data / "images").iterdir()), probabilities=True).probabilities) == 2

@@ -67,9 +67,17 @@ class DiscInferer(SearchingInferer):
         self.mirrored = MirroredInferer(mirror_axes=mirror_axes)
 
     def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
-        probabilities = image.new_zeros(3, *image.shape[1:])
+        classes = 0
+
+        def counting(crops: Tensor) -> Tensor:
+            nonlocal classes
+            logits = network(crops)
+            classes = logits.shape[1]
+            return logits
+
+        eyes = [eye for box, photograph in photographs(image) for eye in self._eyes(box, photograph, counting)]
+        probabilities = image.new_zeros(classes, *image.shape[1:])
         probabilities[0] = 1
-        eyes = [eye for box, photograph in photographs(image) for eye in self._eyes(box, photograph, network)]
         if not eyes:
             return probabilities
         eye = max(eyes, key=lambda eye: eye.disc.confidence)
