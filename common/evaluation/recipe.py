@@ -15,7 +15,7 @@ from common.errors import DgsegError
 from common.evaluation.comparison import BASELINE
 from common.evaluation.reserved import refuse_reserved
 from common.io.files import reading
-from common.store.configs import check_format, read_config
+from common.store.configs import as_entry, check_format, read_config
 from common.store.resolver import literal
 from common.store.runs import earlier_recipe
 
@@ -44,7 +44,7 @@ class Recipe:
         self.own_options = self.options()
         changes = self.changes(overlays, settings or {})
         refuse_reserved(name for name in changes if name in _SPLIT_AND_SEED)
-        self.config |= changes | {"bundle_root": str(bundle), "dataset_dir": data.expanduser().absolute()}
+        self.config |= changes | {"bundle_root": as_entry(bundle), "dataset_dir": data.expanduser().absolute()}
         self.name = str(self.config["_meta_"].get("name", bundle.name))
         self._survey: Survey | None = None
         self.open({})

@@ -7,6 +7,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from common.data import Split
+from common.errors import DgsegError
 from common.recipes import template
 from common.recipes.planning.fingerprint import case_key
 from common.recipes.planning.plan import Plan
@@ -24,6 +25,11 @@ def plan_without_held_out(config: ConfigParser, split: Split) -> None:
     tested = set(map(case_key, unseen + split.source_test))
     if plan is None or tested.isdisjoint(plan.cases):
         return
+    if tested.issuperset(plan.cases):
+        raise DgsegError(
+            "This run holds out every case that the bundle was planned from. Run dgseg new again on data that include "
+            "a source site."
+        )
     (first, first_reasons), (second, reasons) = plan.recipe(), plan.recipe(without=tested)
     for reason in reasons:
         if reason not in first_reasons:

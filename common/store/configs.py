@@ -99,6 +99,11 @@ def canonical(config: Any) -> str:
     return json.dumps(config, default=str, sort_keys=True).replace("::", "#")
 
 
+def as_entry(folder: Path) -> str | Path:
+    """Text, to which expressions can add; but a path where MONAI would turn a # in text into ::."""
+    return folder if "#" in str(folder) else str(folder)
+
+
 def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser:
     """One config of a bundle, which is a folder, a zip or the name of a built-in bundle."""
     root = find_bundle(bundle)
@@ -106,5 +111,5 @@ def open_config(bundle: str | Path, name: str, **overrides: Any) -> ConfigParser
     if (root / "scripts").is_dir() and str(root) not in sys.path:
         sys.path.insert(1, str(root))  # As MONAI's runner does, for the bundle's own code.
     parser = ConfigParser(read_config(root, name) | {"_meta_": read_config(root, "metadata.json")})
-    parser.update({"bundle_root": str(root), **overrides})
+    parser.update({"bundle_root": as_entry(root), **overrides})
     return parser

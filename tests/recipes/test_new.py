@@ -216,3 +216,14 @@ def test_small_twins_near_the_midline_are_not_mirrored(tmp_path):
     data = save_volumes(tmp_path / "site", [[(1, 115 + shift, 4), (2, 125 + shift, 4)] for shift in range(3)])
     planned = new(data, tmp_path / "twins", "--classes", "left=1,right=2")
     assert planned["augmentation"]["transforms"][0]["mirror_axes"] == []
+
+
+def test_a_bundle_in_a_folder_with_a_hash_opens_and_needs_a_planned_case_left_to_train(tmp_path):
+    for site, seeds in (("a", (0, 1)), ("b", (2, 3))):
+        save_pictures(tmp_path / "data" / site, [spots(seed, 30, 1) for seed in seeds])
+    new(tmp_path / "data", tmp_path / "try #1", "--holdout", "b")
+    with pytest.raises(DgsegError, match="every case that the bundle was planned from"):
+        train_new(tmp_path / "try #1", tmp_path / "data", tmp_path / "run", holdout="a")
+    trained = train_new(tmp_path / "try #1", tmp_path / "data", tmp_path / "run", holdout="b", patch_size=[64, 64])
+    model = common.load_bundle(trained.rename(tmp_path / "trained #1"))
+    assert model.segment(np.zeros((30, 50), np.uint8)).mask.shape == (30, 50)
