@@ -19,7 +19,9 @@ def as_path(value: Any, setting: str) -> Path:
     if not isinstance(value, str | Path):
         # 2024_01 arrives as 202401, so the name that was typed is lost.
         raise DgsegError(f"--{setting} was read as {value!r}, not as a path. Put ./ before the folder's name.")
-    return Path(value).expanduser()
+    path = Path(value).expanduser()
+    # MONAI turns each # in a config's text into ::.
+    return Path(value.replace("::", "#")).expanduser() if isinstance(value, str) and not path.exists() else path
 
 
 def as_count(value: Any, setting: str, least: int = 1) -> int:

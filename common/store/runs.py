@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from common.arguments import as_path
 from common.store.configs import canonical, changes
 from common.store.migration import is_format_1, migrated
 
@@ -56,7 +57,7 @@ def earlier_recipe(config: dict[str, Any], original: dict[str, Any]) -> dict[str
         original: the config as its file has it, before overlays and overrides.
     """
     output_dir = config.get("output_dir")
-    record = read_record(Path(output_dir).expanduser()) if isinstance(output_dir, str | Path) else None
+    record = read_record(as_path(output_dir, "output_dir")) if isinstance(output_dir, str | Path) else None
     if record is None or not is_format_1(record["settings"]):
         return None
     # The run folder compares these two itself, as it records them in another form than they are typed.

@@ -42,6 +42,8 @@ class NestClassesd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         classes = data["pred"]
+        if classes.max() > 2:
+            raise DgsegError("NestClassesd knows two classes, and this task has more. Take it out of postprocessing.")
         nested = np.zeros_like(classes)
         for box in ndimage.find_objects((classes > 0).view(np.uint8)):
             outer = ndimage.binary_fill_holes(largest_component(classes[box] > 0))

@@ -7,6 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 from PIL import Image
 
 import common
@@ -14,6 +15,7 @@ from common.cli import main
 from common.errors import DgsegError
 from common.recipes.planning.subject import parse_classes
 from common.store.stored_configs import MODEL_IDS
+from common.transforms import Standardised
 from tests.monai_checks import passes_monai_checks
 from tests.support import config, dice, read_csv, read_json, run, snapshot
 
@@ -30,7 +32,7 @@ def targets(chain):
 
 
 def train_new(folder, data, output, **settings):
-    run("training", config(folder), dataset_dir=data, output_dir=output, **QUICK | settings)
+    run("training", config(folder), **{"dataset_dir": data, "output_dir": output} | QUICK | settings)
     return output / "bundle"
 
 
@@ -227,3 +229,19 @@ def test_a_bundle_in_a_folder_with_a_hash_opens_and_needs_a_planned_case_left_to
     trained = train_new(tmp_path / "try #1", tmp_path / "data", tmp_path / "run", holdout="b", patch_size=[64, 64])
     model = common.load_bundle(trained.rename(tmp_path / "trained #1"))
     assert model.segment(np.zeros((30, 50), np.uint8)).mask.shape == (30, 50)
+
+
+def test_a_hash_in_the_names_of_the_data_and_of_the_run_is_kept(tmp_path):
+    data = save_pictures(tmp_path / "batch #2", [spots(seed, 30, 1) for seed in range(2)])
+    new(data, tmp_path / "planned")
+    train_new(tmp_path / "planned", str(data), tmp_path / "run #1", output_dir=str(tmp_path / "run #1"))
+    assert (tmp_path / "run #1" / "bundle").is_dir() and not list(tmp_path.glob("*::*"))
+
+
+def test_a_small_bright_lesion_keeps_its_contrast(tmp_path):
+    data = save_volumes(tmp_path / "site", [[(1, at, 4)] for at in (90, 150, 100, 145)])
+    *_, normalisation = new(data, tmp_path / "pet")["preprocessing"]["transforms"]
+    image = np.asarray(nib.load(data / "images" / "0.nii").dataobj, np.float32)[None]
+    assert np.mean(image > 100) < 0.005
+    result = np.asarray(Standardised(normalisation["percentiles"])({"image": MetaTensor(image)})["image"])
+    assert result[image > 100].min() > result[image == 100].max() + 3

@@ -94,6 +94,8 @@ def test_the_cup_is_one_solid_region_inside_one_solid_disc():
     found[5, 6] = found[9, 11] = 0
     found[10, 4] = found[2:9, 16:20] = 2
     assert np.array_equal(transforms.NestClassesd()({"pred": found})["pred"], expected)
+    with pytest.raises(DgsegError, match="two classes"):
+        transforms.NestClassesd()({"pred": found + 1})
 
 
 @pytest.mark.parametrize("corner", [(5, 12), (-6, 30), (20, -3)])

@@ -76,7 +76,7 @@ def _whole(facts: Facts, thickness: float, is_endoscopic: bool) -> dict[str, Any
         "encoder_rate": 0.15,
         "patch_size": [side, side],
         "batch_size": 8,
-        "max_steps": multiple_of(100, 15 * len(facts.cases), 1500, 2400),
+        "max_steps": multiple_of(100, 15 * len(facts.cases), 1500, 3200),
         "batch_dice": len(facts.labelled) < len(facts.cases),
         "preprocessing": [transform("ResizePictured", size="@patch_size", live_picture=is_endoscopic)],
         "validations": 2,

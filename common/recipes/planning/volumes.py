@@ -44,7 +44,8 @@ def _is_hounsfield(facts: Facts) -> bool:
 def _normalisation(facts: Facts) -> Config:
     if not _is_hounsfield(facts):
         facts.reasons.append("Each channel of each volume is standardised, as its values have no fixed scale.")
-        return transform("Standardised", percentiles=[0.5, 99.5])
+        # A small lesion may be the brightest thing in its volume, as in PET.
+        return transform("Standardised", percentiles=[0.5, 99.5 if facts.is_one_organ else 99.99])
     low, high = (
         facts.percentile(lambda case: case["window"][0], 25),
         facts.percentile(lambda case: case["window"][1], 75),
