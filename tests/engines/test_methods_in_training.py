@@ -110,8 +110,8 @@ def test_the_virtual_step_sees_gradients_without_float16s_scale():
     trainers[1].gradient_scaler = torch.GradScaler("cpu", init_scale=1024)
     for trainer in trainers:
         trainer.run()
-    assert trainers[1].state.output["meta_test"].item() == pytest.approx(
-        trainers[0].state.output["meta_test"].item(), rel=0.01
+    assert trainers[1].state.output[0]["meta_test"].item() == pytest.approx(
+        trainers[0].state.output[0]["meta_test"].item(), rel=0.01
     )
 
 
