@@ -1,5 +1,6 @@
 import functools
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,15 @@ from common.entry_points import keep_freed_memory
 # No test may depend on a model hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
 keep_freed_memory()
+
+
+@pytest.fixture(autouse=True)
+def forgotten_user_code(tmp_path_factory):
+    """Several tests import code of their own under the same names."""
+    yield
+    sys.path[:] = [folder for folder in sys.path if not Path(folder).is_relative_to(tmp_path_factory.getbasetemp())]
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("scripts", "my_methods")]:
+        del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

@@ -84,16 +84,13 @@ def test_a_method_of_one_s_own_trains_and_its_bundle_names_the_package(phantoms,
         common.load_bundle(mixed / "bundle")
 
 
-def test_a_method_in_a_bundle_s_scripts_travels_with_it(phantoms, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_a_method_in_a_bundle_s_scripts_travels_with_it(phantoms, tmp_path):
     source = shutil.copytree(ROOT / "bundles" / "polyp", tmp_path / "source", ignore=shutil.ignore_patterns("models"))
     shutil.copytree(EXAMPLES, source / "scripts")
     folder = train(source, phantoms("polyp") / "synthetic_a", tmp_path / "run", method="scripts.my_methods.MixStyle")
     shutil.rmtree(source)
     script = "import common; print(type(common.load_bundle('bundle').network).__name__)"
     assert shell([sys.executable, "-c", script], folder).stdout.strip() == "MixStyle"
-    for name in ("scripts", "scripts.my_methods"):
-        del sys.modules[name]
 
 
 def test_the_docs_example_of_dcac_s_head_runs():

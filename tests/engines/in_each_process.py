@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from common.engines import Checkpoints, Trainer, Validator, join_processes, leave_processes, processes
+from common.engines import Checkpoints, Evaluator, Trainer, Validator, join_processes, leave_processes, processes
 from common.methods import ABLATIONS, METHODS
 from tests.engines.builders import small_trainer, stopped_after
 from tests.support import BUNDLES, train
@@ -45,7 +45,7 @@ def first_gradients():
 
 
 def bundle_run(bundle, data, folder):
-    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, Validator.process)
+    seen, originals = {"scored": []}, (Trainer.check_weights, Validator.conclude, Validator.process, Evaluator.process)
 
     def check_weights(self):
         seen["weights"] = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
@@ -57,15 +57,16 @@ def bundle_run(bundle, data, folder):
         seen["dice"] = self.state.metrics["validation_dice"]
 
     def process(self, case):
-        rows = originals[2](self, case)
+        rows = originals[2 if isinstance(self, Validator) else 3](self, case)
         seen["scored"] += [(case["site"], case["case"])] if rows else []
         return rows
 
-    Trainer.check_weights, Validator.conclude, Validator.process = check_weights, conclude, process
+    Trainer.check_weights, Validator.conclude = check_weights, conclude
+    Validator.process = Evaluator.process = process
     output = folder / f"machine{processes.rank()}" / bundle
     settings = {"holdout": "synthetic_d", "validation_fraction": 0.1, "max_steps": 2, "finalize": []}
     train(bundle, data, output, "multi_gpu_train", **settings, **{"bundle_writer#calibrator": None})
-    Trainer.check_weights, Validator.conclude, Validator.process = originals
+    Trainer.check_weights, Validator.conclude, Validator.process, Evaluator.process = originals
     return seen
 
 

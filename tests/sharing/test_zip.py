@@ -87,7 +87,6 @@ def test_a_bundles_own_scripts_run_from_its_zip(bundle, tmp_path, monkeypatch):
     path = exported(bundle, tmp_path / "b.zip")
     shutil.rmtree(bundle)
     mask = common.load_bundle(path).segment(IMAGE).mask
-    del sys.modules["scripts"], sys.modules["scripts.last"]
     assert np.array_equal(mask, 1 - common.load_bundle(STORED).segment(IMAGE).mask)
 
 

@@ -46,7 +46,7 @@ def test_runs_that_are_added_keep_its_recipe(output):
 
 
 def test_other_options_or_settings_are_refused(output):
-    with pytest.raises(DgsegError, match="was made with the options"):
+    with pytest.raises(DgsegError, match=r"other settings \(network_def\)"):
         Plan(recipe(), output, ["srw"], sources="a").check()
     with pytest.raises(DgsegError, match="other settings"):
         Plan(recipe(max_steps=3), output, ["deepall"], sources="a").check()
