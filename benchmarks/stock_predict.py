@@ -11,6 +11,7 @@ from monai import transforms
 
 from common import load_bundle
 from common.entry_points import keep_freed_memory
+from common.store.configs import open_config
 
 
 def preprocessing(kind: str, resampling: object) -> transforms.Compose:
@@ -30,7 +31,8 @@ def preprocessing(kind: str, resampling: object) -> transforms.Compose:
 def main(bundle: str, folder: str, out: str) -> None:
     keep_freed_memory()
     model = load_bundle(bundle, precision="float32")
-    before = preprocessing(model.task.kind, model.preprocessing.transforms[1])
+    resampling = open_config(bundle, "inference.json").get_parsed_content("preprocessing").transforms[1]
+    before = preprocessing(model.task.kind, resampling)
     suffix = ".png" if model.task.kind == "picture" else ".nii.gz"
     after = transforms.Compose(
         [

@@ -16,7 +16,6 @@ from common.evaluation.other_tools import Tool
 from common.evaluation.recipe import Recipe
 from common.evaluation.run import Run
 from common.evaluation.variants import Definition, Variant
-from common.store.configs import canonical
 from common.store.runs import read_record
 
 
@@ -116,9 +115,6 @@ class Plan:
             if cause and "other settings" in str(cause) and run.method != BASELINE:
                 raise DgsegError(f"{cause} {remedy}") from None
             raise
-        # The options of an earlier release's run are adopted with its recipe.
-        if canonical(config["network_def#options"]) != canonical(run.settings["network_def#options"]):
-            raise DgsegError(f"{run.folder} was made with the options {config['network_def#options']}. {remedy}")
         has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "bundle"))
         if has_begun and run.code_record.exists() and run.code_record.read_text() != run.code:
             raise DgsegError(f"The code of {run.settings['method']} has changed since {run.folder} began. {remedy}")
