@@ -100,5 +100,7 @@ def start(work: Path) -> Iterator[Row]:
 
     importing = typical("import monai")
     yield Row("`dgseg --help`", typical(DGSEG, "--help"), "`import monai`", importing)
-    predicting = typical(DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o", work / "out")
+    # A folder for each run, as a rerun would skip what is finished.
+    command = (DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o")
+    predicting = median(whole_process(*command, work / f"out{run}")[0] for run in range(3))
     yield Row("`dgseg predict`, 12 prostate volumes, whole process", predicting, "`import monai`", importing)
