@@ -19,6 +19,7 @@ from common.engines.prediction.results.fingerprints import config_digest, input_
 from common.engines.prediction.results.folder import TABLE, open_results, own_paths
 from common.engines.prediction.results.journal import Record
 from common.engines.prediction.results.ledger import Result
+from common.engines.prediction.results.origin import ORIGIN, origin_of
 from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
 from common.io.files import real_path, writing
@@ -74,7 +75,7 @@ class Segmenter(CaseEngine):
         self._configs = [config_digest(each) for each in configs if each is not None]
         self._not_images = getattr(inputs, "not_images", 0)
         measured = [column for measure in predictor.measurements for column in measure.columns]
-        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *predictor.assessed]))
+        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *predictor.assessed, *ORIGIN]))
         wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
         self._file_columns = [column for column, is_wanted in wanted.items() if is_wanted]
 
@@ -145,7 +146,7 @@ class Segmenter(CaseEngine):
         source = input_digest(case, self._own_paths, predictor.task.channels)
         if record := self._results.finished(case, source, self._settings, self._file_columns):
             return Result(record, is_skipped=True)
-        cells = dict.fromkeys(self._columns) | {"input": str(case), "bundle": " ".join(predictor.name)}
+        cells = dict.fromkeys(self._columns) | {"input": str(case), "bundle": " ".join(predictor.name)} | origin_of()
         try:
             prediction = predictor.segment(case, series=self.series, probabilities=self.probabilities)
             drafts = self._write_drafts(predictor, prediction)
@@ -155,7 +156,7 @@ class Segmenter(CaseEngine):
         except Exception as error:
             reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
             return Result(Record(cells | {"status": "failed", "reason": reason}, source, self._settings))
-        cells |= {"status": prediction.status, "reason": prediction.reason}
+        cells |= {"status": prediction.status, "reason": prediction.reason} | origin_of(prediction.scan)
         cells |= {column: _plain(value) for column, value in (prediction.measurements | prediction.assessment).items()}
         cells |= {column: draft.name for column, draft in drafts.items()}
         files = {draft.name: sha256(draft) for draft in drafts.values()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from common.engines.prediction.results.fingerprints import outline_digest
 from common.engines.prediction.results.journal import Journal, Record
+from common.engines.prediction.results.origin import ORIGIN
 from common.engines.prediction.results.table import ResultsTable, Row, holds
 from common.engines.prediction.review import ASSESSMENT
 from common.store.unpacking import sha256
@@ -110,5 +111,5 @@ class EarlierRow:
                 return False
         if self.cells["status"].lower() == "ok" and new.cells["status"] != "ok":
             return False
-        figures = new.cells.keys() - {"input", "status", "reason", *FOLDERS, *ASSESSMENT}
+        figures = new.cells.keys() - {"input", "status", "reason", *FOLDERS, *ASSESSMENT, *ORIGIN}
         return all(holds(cell, new.cells[column]) for column in figures if (cell := self.cells.get(column.lower())))

@@ -22,6 +22,7 @@ _MOST_TITLE_ROWS = 50
 _REMOVED = "\0"
 _BOM = "\ufeff"
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+_DATE = re.compile(r"(\d{1,4})[-./] ?(\d{1,2})[-./] ?(\d{1,4})\.?")
 # An editor may empty the file before it writes it.
 _SETTLING_SECONDS = 0.2
 
@@ -172,10 +173,12 @@ def _parse(text: str, delimiter: str, **options: Any) -> Iterator[Row]:
 
 
 def holds(cell: str, value: Any) -> bool:
-    """Whether a cell's text is ``value``, allowing for how a spreadsheet rounds and spells a number."""
+    """Whether a cell's text is ``value``, allowing for how a spreadsheet rounds and spells a number or a date."""
     text = cell_text(as_cell(value)).strip()
     if cell == text or not text:
         return cell == text
+    if (ours := _DATE.fullmatch(text)) and (theirs := _DATE.fullmatch(cell)):
+        return sorted(int(part) % 100 for part in ours.groups()) == sorted(int(part) % 100 for part in theirs.groups())
     if isinstance(value, str):
         return cell.split() == text.encode(errors="backslashreplace").decode().split()
     try:
