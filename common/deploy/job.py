@@ -4,16 +4,15 @@ import logging
 import re
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from common import io
 from common.deploy.inbox import numbered_inputs
+from common.engines.prediction.dicom_results import dicom_results
 from common.engines.prediction.predictor import Prediction, Predictor
 from common.errors import DgsegError
-from common.io.dicom.seg import make_seg
 from common.io.dicom.series import without_descriptions
-from common.io.dicom.sr import make_sr
 from common.io.files import is_dicom, is_out_of_reach
 
 logger = logging.getLogger(__name__)
@@ -46,26 +45,16 @@ class Job:
         return self.predictor.task.read_scan(path, series=self._series)
 
     def write(self, prediction: Prediction) -> None:
-        name, version = self.predictor.name
-        task = self.predictor.task
-        seg = make_seg(prediction.mask, prediction.scan, task.structures, (name, version), task.described)
-        report = make_sr(
-            seg,
-            prediction.scan,
-            measurements=prediction.measurements,
-            needs_review=prediction.status == "review",
-            reason=self._without_folders(prediction.reason),
-            assessment=prediction.assessment,
-            descriptions=task.described,
-        )
-        # Named by a new UID, so that nothing is overwritten. Neither appears until both are written.
-        seg_path, report_path = (self._output / f"{seg.SOPInstanceUID}.{kind}.dcm" for kind in ("seg", "sr"))
-        with io.atomic_path(seg_path) as seg_draft, io.atomic_path(report_path) as report_draft:
-            seg.save_as(seg_draft)
-            report.save_as(report_draft)
+        objects = dicom_results(self.predictor, prediction, reason=self._without_folders(prediction.reason))
+        paths = {name: self._output / f"{objects['seg'].SOPInstanceUID}.{name}.dcm" for name in objects}
+        # None appears until all are written. A file of the same name is the same result, and stays.
+        with ExitStack() as drafts:
+            for name, path in paths.items():
+                if not path.is_file():
+                    objects[name].save_as(drafts.enter_context(io.atomic_path(path)))
         self._written += 1
         level = logging.WARNING if prediction.status == "review" else logging.INFO
-        self._log(level, f"{prediction.scan.name}: {prediction.status}, in {seg_path.name}. {prediction.reason}")
+        self._log(level, f"{prediction.scan.name}: {prediction.status}, in {paths['seg'].name}. {prediction.reason}")
 
     @contextmanager
     def attempt(self, name: str | Path) -> Iterator[None]:

@@ -4,6 +4,7 @@ from common.io.channels import input_name
 from common.io.description import Description
 from common.io.files import atomic_path, case_name, is_clutter
 from common.io.find import find_inputs, input_files, kind_of_file, list_cases
+from common.io.findings import Findings
 from common.io.grid import pad_to_cover, regrid, same_grid
 from common.io.labels import read_label
 from common.io.notes import Doubt
@@ -17,6 +18,7 @@ from common.io.write import mask_suffix, write_mask
 __all__ = [
     "Description",
     "Doubt",
+    "Findings",
     "Mask",
     "Scan",
     "SeriesRule",

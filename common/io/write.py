@@ -12,6 +12,7 @@ from PIL import Image
 from common.errors import DgsegError
 from common.io.description import Descriptions
 from common.io.files import PathLike, atomic_path, has_suffix
+from common.io.findings import Findings
 from common.io.grid import describe
 from common.io.pictures import PictureHeader
 from common.io.scan import Scan
@@ -49,6 +50,7 @@ def write_mask(
     algorithm: tuple[str, str],
     nifti: bool = False,
     descriptions: Descriptions | None = None,
+    findings: Findings | None = None,
 ) -> None:
     """Write uint8 class numbers on the scan's grid, in the format that ``mask_suffix`` names.
 
@@ -56,6 +58,7 @@ def write_mask(
         structures: each DICOM segment's name and the classes that make it up; they may overlap.
         algorithm: the bundle's name and version, which DICOM records.
         descriptions: the codes and colours of DICOM segments.
+        findings: a DICOM SEG shows their review flag, and its UIDs follow from them.
     """
     check_on_grid(classes, scan)
     classes = classes.astype(np.uint8, casting="safe", copy=False)
@@ -65,7 +68,7 @@ def write_mask(
         if suffix == ".dcm":
             from common.io.dicom.seg import make_seg
 
-            make_seg(classes, scan, structures, algorithm, descriptions).save_as(temporary)
+            make_seg(classes, scan, structures, algorithm, descriptions, findings=findings).save_as(temporary)
         elif suffix == ".png":
             Image.fromarray(classes).save(temporary, "PNG", compress_type=zlib.Z_RLE)
         else:

@@ -1,7 +1,8 @@
 """Files of tensors, and a bundle's weights."""
 
+import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,15 @@ def load_weights(network: nn.Module, bundle_root: str | Path) -> None:
             "Use the model.pt that was written with these configs."
         )
     network.load_state_dict(stored)
+
+
+def weights_digest(networks: Iterable[nn.Module]) -> str:
+    """Of the tensors as they are, whatever the bundle says that they are."""
+    digest = hashlib.sha256()
+    for network in networks:
+        for tensor in network.state_dict().values():
+            digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _shapes(state: Mapping[Any, Any]) -> dict[str, Any]:

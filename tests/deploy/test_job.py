@@ -67,13 +67,12 @@ def test_the_series_is_chosen_or_named_and_a_dead_link_fails_alone(run, tmp_path
     assert "no series that matches" in run("prostate_mri", series="Ngozi")[1]
 
 
-def test_a_second_run_keeps_the_first_and_the_input(run, tmp_path):
+def test_a_second_run_adds_and_changes_nothing(run, tmp_path):
     save(tmp_path / "a.dcm", photograph())
     run("polyp")
     before = snapshot(tmp_path)
     run("polyp")[0].conclude()
-    after = snapshot(tmp_path)
-    assert before.items() < after.items() and len(after) == 5
+    assert snapshot(tmp_path) == before
 
 
 def test_an_output_that_cannot_be_written(run, tmp_path):
@@ -88,10 +87,10 @@ def test_a_picture_that_is_only_named_dcm(run, tmp_path):
 
 
 def test_an_unforeseen_error_is_logged_without_its_message(run, tmp_path, monkeypatch):
-    def fail(mask, scan, *arguments):
-        raise KeyError(scan.header.frames[0].dataset.PatientName)
+    def fail(predictor, prediction, **options):
+        raise KeyError(prediction.scan.header.frames[0].dataset.PatientName)
 
-    monkeypatch.setattr("common.deploy.job.make_seg", fail)
+    monkeypatch.setattr("common.deploy.job.dicom_results", fail)
     save(tmp_path / "a.dcm", photograph(**PATIENT))
     assert "failed with KeyError" in run("polyp")[1]
 

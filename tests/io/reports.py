@@ -2,6 +2,7 @@
 
 from pydicom import dcmread
 
+from common.io import Findings
 from common.io.dicom.sr import make_sr
 from tests.io.builders import DESCRIBED
 
@@ -10,13 +11,12 @@ ASSESSMENT = {"nearest_site": "Zürich", "novelty": 1.25, "expected_dice": 0.812
 
 def saved_report(seg_path, scan, **content):
     usual = {
-        "descriptions": DESCRIBED,
         "measurements": {"lesion_volume_ml": 1 / 3},
         "needs_review": True,
         "reason": "Why.",
     }
     path = seg_path.with_name("report.dcm")
-    make_sr(dcmread(seg_path), scan, **usual | {"assessment": ASSESSMENT} | content).save_as(path)
+    make_sr(dcmread(seg_path), scan, Findings(**usual | {"assessment": ASSESSMENT} | content), DESCRIBED).save_as(path)
     return path
 
 

@@ -83,8 +83,9 @@ def test_the_columns_the_seg_and_the_report_follow_an_overridden_task(zones, tmp
     assert not any("AnatomicRegionSequence" in segment for segment in seg.SegmentSequence)
     lightness, red_green, _ = seg.SegmentSequence[2].RecommendedDisplayCIELabValue
     assert (lightness / 655.35, red_green / 257 - 128) == pytest.approx((53.2, 80.1), abs=1.5)
-    content = {"needs_review": False, "reason": "", "assessment": {}, "descriptions": model.task.described}
-    make_sr(seg, result.scan, measurements=figures, **content).save_as(tmp_path / "sr.dcm")
+    make_sr(seg, result.scan, common.io.Findings(measurements=figures), model.task.described).save_as(
+        tmp_path / "sr.dcm"
+    )
     assert numbers_of(tmp_path / "sr.dcm") == pytest.approx(figures)
     assert "Number of lesions" in groups_of(tmp_path / "sr.dcm")["disc"]
     assert_valid_dicom(tmp_path / "seg.dcm")

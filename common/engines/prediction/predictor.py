@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from common.errors import DgsegError, unwrapped
 from common.io.probabilities import write_probabilities
 from common.methods import Method
 from common.metrics import measurements_of
+from common.store.weights import weights_digest
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
 
@@ -205,7 +207,23 @@ class Predictor:
             algorithm=(self.name[0], self.name[1]),
             nifti=nifti,
             descriptions=self.task.described,
+            findings=self.findings(prediction),
         )
+
+    def findings(self, prediction: Prediction) -> io.Findings:
+        """What previews and DICOM objects say of a prediction."""
+        return io.Findings(
+            measurements=prediction.measurements,
+            assessment=prediction.assessment,
+            needs_review=prediction.status == "review",
+            reason=prediction.reason,
+            weights=self._weights_digest,
+        )
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        self.require_weights()
+        return weights_digest(member.network for member in self.members)
 
     def save_probabilities(self, prediction: Prediction, path: str | PathLike[str]) -> None:
         """Write a picture's probabilities as a ``.tif`` with a page a class, and any others as a 4D ``.nii.gz``."""

@@ -23,7 +23,9 @@ from common.errors import DgsegError
 from common.io.description import Descriptions, colour_of
 from common.io.dicom.codes import concept_of, private_scheme
 from common.io.dicom.headers import Frame
+from common.io.dicom.identity import derived_uid, long_string, result_uid, series_description
 from common.io.dicom.patient import NO_PATIENT, copy_patient
+from common.io.findings import Findings
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9001
@@ -36,6 +38,8 @@ def make_seg(
     structures: Mapping[str, Sequence[int]],
     algorithm: tuple[str, str],
     descriptions: Descriptions | None = None,
+    *,
+    findings: Findings | None = None,
 ) -> Dataset:
     """A binary SEG in the scan's study, with a segment for each structure, in order."""
     frames: Sequence[Frame] = scan.header.frames
@@ -49,17 +53,19 @@ def make_seg(
         for plane, segment in zip(planes, segments, strict=True):
             segment[..., number] = np.isin(plane, members)
 
+    findings, stated = findings or Findings(), descriptions or {}
+    uid = result_uid(segments, scan, findings, list(algorithm), [(name, stated.get(name)) for name in structures])
     name, version = map(long_string, algorithm)
     stand_ins = _stand_ins(frames, scan.affine)
     seg = hd.seg.Segmentation(
         source_images=stand_ins,
         pixel_array=segments,
         segmentation_type="BINARY",
-        segment_descriptions=_descriptions(list(structures), name, version, descriptions or {}),
-        series_instance_uid=generate_uid(),
+        segment_descriptions=_descriptions(list(structures), name, version, stated, uid),
+        series_instance_uid=derived_uid(uid, "series"),
         series_number=_SERIES_NUMBER,
-        series_description=long_string(f"{name} segmentation"),
-        sop_instance_uid=generate_uid(),
+        series_description=series_description(name, "segmentation", needs_review=findings.needs_review),
+        sop_instance_uid=uid,
         instance_number=1,
         manufacturer="dgseg",
         manufacturer_model_name=name,
@@ -70,6 +76,8 @@ def make_seg(
         coding_schemes=[private_scheme()],
         specific_character_set="ISO_IR 192",
     )
+    for item in (*seg.DimensionOrganizationSequence, *seg.DimensionIndexSequence):
+        item.DimensionOrganizationUID = derived_uid(uid, "dimensions")
     copy_patient(seg, frames[0])
     _refer(seg, {stand_in.SOPInstanceUID: frame for stand_in, frame in zip(stand_ins, frames, strict=True)})
     if scan.affine is None:
@@ -77,13 +85,8 @@ def make_seg(
     return seg
 
 
-def long_string(text: str) -> str:
-    """Text that fits DICOM's LO: 64 bytes, and no backslash."""
-    return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
-
-
 def _descriptions(
-    structures: list[str], name: str, version: str, stated: Descriptions
+    structures: list[str], name: str, version: str, stated: Descriptions, uid: str
 ) -> list[hd.seg.SegmentDescription]:
     algorithm = hd.AlgorithmIdentificationSequence(name, codes.DCM.ArtificialIntelligence, version)
     descriptions = []
@@ -97,7 +100,7 @@ def _descriptions(
                 segmented_property_type=concept.type,
                 algorithm_type="AUTOMATIC",
                 algorithm_identification=algorithm,
-                tracking_uid=generate_uid(),
+                tracking_uid=derived_uid(uid, "segment", structure),
                 tracking_id=structure,
                 anatomic_regions=[concept.region] if concept.region else None,
                 display_color=hd.color.CIELabColor.from_rgb(*colour_of(structure, number - 1, stated)),
@@ -110,7 +113,7 @@ def _stand_ins(frames: Sequence[Frame], affine: np.ndarray | None) -> list[Datas
     first = frames[0]
     shared: dict[Any, Any] = NO_PATIENT | {"SOPClassUID": CTImageStorage}
     shared |= {key: first.get(key) for key in ("StudyInstanceUID", "SeriesInstanceUID", "Rows", "Columns")}
-    shared["FrameOfReferenceUID"] = first.get("FrameOfReferenceUID") or generate_uid()
+    shared["FrameOfReferenceUID"] = first.get("FrameOfReferenceUID") or derived_uid(first.get("SeriesInstanceUID"))
     for key in ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"):
         if first.get(key) is not None:
             shared[key] = first.get(key)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import highdicom as hd
@@ -14,35 +13,25 @@ from pydicom.uid import generate_uid
 from common.io.description import Descriptions
 from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
 from common.io.dicom.headers import Frame
+from common.io.dicom.identity import derived_uid, series_description
 from common.io.dicom.patient import NO_PATIENT, copy_patient
-from common.io.dicom.seg import REFERENCED, long_string
+from common.io.dicom.seg import REFERENCED
+from common.io.findings import Figures, Findings
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9002
 _PROCEDURES = {"CT": codes.LN.CTUnspecifiedBodyRegion, "MR": codes.LN.MRIUnspecifiedBodyRegion}
 _SIDES = {"R": codes.SCT.Right, "L": codes.SCT.Left}
 
-Figures = Mapping[str, str | float | None]
 Group = hd.sr.MeasurementsAndQualitativeEvaluations | hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 
 
-def make_sr(
-    seg: Dataset,
-    scan: Scan,
-    *,
-    measurements: Figures,
-    needs_review: bool,
-    reason: str,
-    assessment: Figures,
-    descriptions: Descriptions | None = None,
-) -> Dataset:
+def make_sr(seg: Dataset, scan: Scan, findings: Findings, descriptions: Descriptions | None = None) -> Dataset:
     """A report in the SEG's study: a group for each segment, and a last one for the case as a whole.
 
-    Args:
-        measurements: by column of results.csv. Each goes with the structure whose description has it, or
-            else with the one that its column names.
-        assessment: how far the model trusts the case. In both, a value of None is left out.
+    A measurement goes with the structure whose description has it, or else with the one that its column names.
     """
+    uid = derived_uid(seg.SOPInstanceUID, "report")
     frames = scan.header.frames
     name, version = seg.ManufacturerModelName, seg.SoftwareVersions
     algorithm = hd.sr.AlgorithmIdentification(name, version)
@@ -50,19 +39,22 @@ def make_sr(
     figures: dict[str | None, dict[str, str | float | None]] = defaultdict(dict)
     stated = descriptions or {}
     owners = {column: structure for structure in stated for column in stated[structure].columns(structure).values()}
-    for column, value in measurements.items():
+    for column, value in findings.measurements.items():
         named = [structure for structure in structures if f"_{structure}_" in f"_{column}_"]
         figures[owners.get(column) or max(named, key=len, default=None)][column] = value
 
     groups = [
-        _with_figures(_segment_group(seg, segment, scan, algorithm, stated), figures[segment.TrackingID], stated)
+        _with_figures(_segment_group(seg, segment, scan, algorithm, stated), figures[segment.TrackingID], stated, uid)
         for segment in seg.SegmentSequence
     ]
-    flag = hd.sr.QualitativeEvaluation(private_code("review"), codes.SCT.Yes if needs_review else codes.SCT.No)
+    answer = codes.SCT.Yes if findings.needs_review else codes.SCT.No
     case = hd.sr.MeasurementsAndQualitativeEvaluations(
-        hd.sr.TrackingIdentifier(generate_uid(), "case"), algorithm_id=algorithm, qualitative_evaluations=[flag]
+        hd.sr.TrackingIdentifier(derived_uid(uid, "case"), "case"),
+        algorithm_id=algorithm,
+        qualitative_evaluations=[hd.sr.QualitativeEvaluation(private_code("review"), answer)],
     )
-    groups.append(_with_figures(case, {"reason": reason or None, **assessment, **figures[None]}, stated))
+    of_the_case = {"reason": findings.reason or None, **findings.assessment, **figures[None]}
+    groups.append(_with_figures(case, of_the_case, stated, uid))
 
     device = hd.sr.DeviceObserverIdentifyingAttributes(
         generate_uid(entropy_srcs=["dgseg", name, version]), manufacturer_name="dgseg", model_name=name
@@ -78,10 +70,10 @@ def make_sr(
     document = hd.sr.ComprehensiveSR(
         evidence=[stand_in, *(frame.dataset for frame in frames if frame.index == 0)],
         content=report,
-        series_instance_uid=generate_uid(),
+        series_instance_uid=derived_uid(uid, "series"),
         series_number=_SERIES_NUMBER,
-        series_description=long_string(f"{'REVIEW: ' if needs_review else ''}{name} measurements"),
-        sop_instance_uid=generate_uid(),
+        series_description=series_description(name, "measurements", needs_review=findings.needs_review),
+        sop_instance_uid=uid,
         instance_number=1,
         manufacturer="dgseg",
         manufacturer_model_name=name,
@@ -117,13 +109,13 @@ def _segment_group(
     )
 
 
-def _with_figures(group: Group, figures: Figures, descriptions: Descriptions) -> Group:
+def _with_figures(group: Group, figures: Figures, descriptions: Descriptions, uid: str) -> Group:
     content = group[0].ContentSequence
     for column, value in figures.items():
         if isinstance(value, str):
             content.append(hd.sr.TextContentItem(private_code(column), value, "CONTAINS"))
         elif value is not None:
             name, unit = quantity_of(column, descriptions)
-            tracking = hd.sr.TrackingIdentifier(generate_uid(), column)
+            tracking = hd.sr.TrackingIdentifier(derived_uid(uid, "figure", column), column)
             content.extend(hd.sr.Measurement(name, float(value), unit, tracking_identifier=tracking))
     return group

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from monai.bundle import ConfigParser
 
 import common
@@ -15,6 +14,7 @@ from common.io import input_files
 from common.io.files import has_suffix, reading
 from common.store.configs import canonical, ids_in_use
 from common.store.unpacking import sha256
+from common.store.weights import weights_digest
 
 # Where a bundle lies and runs. The precision that follows from the device counts apart.
 _INCIDENTAL = {"bundle_root", "device", "_meta_", "dataset_dir", "output_dir"}
@@ -70,7 +70,5 @@ def settings_digest(predictor: Predictor, options: Mapping[str, Any]) -> str:
     """Of all but the input that a result follows from. The weights count as they are, whatever they are called."""
     parts: list[Any] = [common.__version__, predictor.hardware.dtype, options]
     for member in predictor.members:
-        parts += [list(member.name), member.calibration]
-        for tensor in member.network.state_dict().values():
-            parts.append(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+        parts += [list(member.name), member.calibration, weights_digest([member.network])]
     return _digest(parts)

@@ -1,0 +1,52 @@
+"""The UIDs and the series of result objects.
+
+No UID is random. The same result, made again, has the same UIDs, so a PACS keeps one copy of it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+import zlib
+from typing import Any
+
+import numpy as np
+
+from common.io.findings import RESEARCH_ONLY, REVIEW, Findings, rounded
+from common.io.scan import Scan
+
+_LONGEST_LO = 64
+# With the patient, because careless de-identification gives many patients the same UIDs.
+_OF_THE_SOURCE = ("PatientID", "PatientName", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+
+
+def derived_uid(*parts: Any) -> str:
+    """A UID that follows from plain values: a name-based UUID, in the form of PS3.5 B.2."""
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, ascii(['dgseg', *parts])).int}"
+
+
+def result_uid(segments: np.ndarray, scan: Scan, findings: Findings, *settings: Any) -> str:
+    """The UID from which all others of a result follow.
+
+    The mask and its figures count beside the images and the weights. They show every setting that matters, so one
+    UID never names two different results. The reason does not count, since it names files by where they lay.
+    """
+    sources = [[str(frame.get(keyword)) for keyword in _OF_THE_SOURCE] for frame in scan.header.frames]
+    pixels = zlib.crc32(scan.pixels.ravel(order="K").data)
+    figures = {
+        column: value if value is None or isinstance(value, str) else rounded(value)
+        for column, value in findings.measurements.items()
+    }
+    mask = hashlib.sha256(segments.data).hexdigest()
+    return derived_uid(sources, pixels, findings.weights, mask, figures, findings.needs_review, *settings)
+
+
+def long_string(text: str, longest: int = _LONGEST_LO) -> str:
+    """Text that fits DICOM's LO: 64 bytes, and no backslash."""
+    return text.replace("\\", "/").encode()[:longest].decode(errors="ignore")
+
+
+def series_description(bundle: str, content: str, *, needs_review: bool) -> str:
+    """What a viewer's list of series shows. A long name of a bundle is cut, and never the warnings."""
+    before, after = f"{REVIEW}: " if needs_review else "", f" {content}, {RESEARCH_ONLY}"
+    return before + long_string(bundle, _LONGEST_LO - len(before) - len(after)) + after
