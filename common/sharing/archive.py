@@ -25,7 +25,8 @@ _FILES = (
     "docs/README.md",
     "docs/data_license.txt",
     "models/model.pt",
-    "models/review.pt",
+    "models/review.pth",
+    "models/review.pt",  # As 0.2.0 named it.
 )
 
 

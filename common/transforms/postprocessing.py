@@ -10,6 +10,7 @@ from scipy import ndimage
 from common.errors import DgsegError
 from common.regions import largest_component
 from common.transforms.grids import GridChange, plain
+from common.transforms.monai_label import for_writer
 
 
 class ToSourceMaskd(Transform):
@@ -27,7 +28,7 @@ class ToSourceMaskd(Transform):
             )
         change = GridChange.to_scan(image, data["scan"])
         kept = {"probabilities": change.probabilities(scores)} if "probabilities" in data else {}
-        return {**data, **kept, "pred": change.classes(scores)}
+        return for_writer({**data, **kept, "pred": change.classes(scores)})
 
 
 class KeepLargestd(Transform):

@@ -13,6 +13,7 @@ from common.data import Task
 from common.data.orientation import to_working_axes, working_affine, working_spacing
 from common.errors import DgsegError
 from common.transforms.grids import affine_of, part_of, placed, plain, with_values
+from common.transforms.monai_label import check_request
 from common.transforms.resize import resize, resize_classes
 
 # Far above any real scan, and below what a spacing in the wrong unit would ask for.
@@ -26,6 +27,7 @@ class ReadScand(Transform):
         self.task = task
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        check_request(data)
         if "label" in data:
             scan, classes = self.task.read_case(data)
             return {**data, "scan": scan, "image": placed(scan.pixels, scan.affine), "label": classes[None]}

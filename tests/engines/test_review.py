@@ -111,7 +111,7 @@ def test_held_out_sites_do_not_touch_the_calibration(phantoms, tmp_path):
         run = train(
             "polyp", tmp_path / held_out, tmp_path / f"{held_out}-run", holdout=held_out, validation_fraction=0.2
         )
-        stored.append((run / "bundle" / "models" / "review.pt").read_bytes())
+        stored.append((run / "bundle" / "models" / "review.pth").read_bytes())
     assert stored[0] == stored[1]
 
 
@@ -124,8 +124,8 @@ def test_a_bundle_with_no_calibration_for_its_weights_says_so(trained, phantoms,
     result = common.load_bundle(root).segment(image)
     assert UNCALIBRATED in result.reason
     assert set(result.assessment.values()) == {None}
-    torch.save([1], root / "models" / "review.pt")
-    with pytest.raises(DgsegError, match=r"review\.pt is not a calibration"):
+    torch.save([1], root / "models" / "review.pth")
+    with pytest.raises(DgsegError, match=r"review\.pth is not a calibration"):
         common.load_bundle(root)
 
 

@@ -1,11 +1,13 @@
 """A bundle read and run as the bundle tasks of MONAI Label 0.8.5 do it. Label itself is not installed."""
 
+import nibabel as nib
 import numpy as np
 import pytest
 import torch
 from monai.bundle import ConfigParser
 from monai.inferers import Inferer
 from monai.transforms import Compose
+from PIL import Image
 
 import common
 from common.errors import DgsegError
@@ -44,17 +46,45 @@ def test_the_keys_that_it_reads_are_there(bundle):
     assert {"network", "device", "run"} <= training.get().keys()
 
 
-def test_those_keys_alone_give_the_bundles_mask():
+def labelled(root, image, **request):
+    """What Label's writer is given."""
     network, before, inferer, after = map(
-        opened(STORED).get_parsed_content, ("network_def", "preprocessing", "inferer", "postprocessing")
+        opened(root).get_parsed_content, ("network_def", "preprocessing", "inferer", "postprocessing")
     )
-    network.load_state_dict(torch.load(STORED / "models" / "model.pt", weights_only=True))
-    data = before({"image": str(IMAGE)})
+    network.load_state_dict(torch.load(root / "models" / "model.pt", weights_only=True))
+    offered = sorted((path.name for path in root.glob("models/*.pt")), key=len)
+    data = {"image": str(image), "image_path": str(image), "model_filename": offered} | request
+    for step in before.transforms:
+        data = step(data)
     with torch.no_grad():
         data["pred"] = inferer(torch.as_tensor(data["image"])[None], network.eval())[0]
-    mask = common.load_bundle(STORED, "cpu", "float32").segment(IMAGE).mask
-    assert mask.any()
-    assert np.mean(after(data)["pred"] != mask) < 1e-5
+    return after(data)
+
+
+def test_a_volume_s_mask_comes_with_its_image_s_geometry():
+    data, mask = labelled(STORED, IMAGE), common.load_bundle(STORED, "cpu", "float32").segment(IMAGE).mask
+    assert mask.any() and np.mean(data["pred"] != mask) < 1e-5
+    assert np.allclose(data["image"].meta["original_affine"], nib.load(IMAGE).affine)
+
+
+@pytest.mark.parametrize(
+    ("bundle", "stored"),
+    [("bundles/polyp", "picture"), ("bundles/barrett", "picture"), ("tests/stored/0.2.0/disc/bundle", "disc")],
+)
+def test_a_picture_s_mask_comes_as_columns_and_rows_and_never_as_jpeg(bundle, stored, tmp_path):
+    image = tmp_path / "image.jpg"
+    with Image.open(ROOT / "tests" / "stored" / "0.2.0" / stored / "image.png") as picture:
+        picture.crop((7, 0, *picture.size)).save(image)
+    data, mask = labelled(ROOT / bundle, image), common.load_bundle(ROOT / bundle, "cpu", "float32").segment(image).mask
+    assert mask.any() and np.mean(mask != data["pred"].T) < 1e-4
+    assert data["result_extension"] == ".png"
+
+
+def test_a_calibration_is_not_taken_for_weights():
+    assert {path.name for path in ROOT.glob("bundles/*/models/*.pt")} == {"model.pt"}
+    older = ROOT / "tests" / "stored" / "0.2.0" / "picture"
+    with pytest.raises(DgsegError, match=r"Choose model\.pt"):
+        labelled(older / "bundle", older / "image.png", model_filename="review.pt")
 
 
 def test_its_training_request_is_refused_with_what_to_do(phantoms, tmp_path, monkeypatch):

@@ -53,5 +53,5 @@ def test_a_bundle_and_its_zip_name_no_case_patient_or_path(private_run, tmp_path
 def test_the_search_sees_into_a_pickle_within_the_zip(private_run, tmp_path):
     run, secrets = private_run
     root = shutil.copytree(run / "bundle", tmp_path / "bundle")
-    torch.save({"Surnamea1": torch.zeros(1), "from": str(run)}, root / "models" / "review.pt")
+    torch.save({"Surnamea1": torch.zeros(1), "from": str(run)}, root / "models" / "review.pth")
     assert mentions(contents(exported(root, tmp_path / "out")), secrets) >= {"Surnamea1", "my_trial"}

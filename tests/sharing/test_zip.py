@@ -60,7 +60,7 @@ def test_check_takes_a_zip(bundle, phantoms, tmp_path):
 
 
 def test_only_the_bundles_own_files_are_packed(bundle, tmp_path, caplog):
-    for name in ("models/review.pt", "scripts/__init__.py", "scripts/more/net.py"):
+    for name in ("models/review.pt", "models/review.pth", "scripts/__init__.py", "scripts/more/net.py"):
         put(bundle / name, "")
     documented(bundle)
     own = contents(bundle)

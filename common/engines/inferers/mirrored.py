@@ -24,6 +24,11 @@ def with_neighbours(volume: Tensor, levels: np.ndarray, context_slices: int) -> 
     return volume[:, neighbours].transpose(0, 1).flatten(1, 2)
 
 
+def _adapting(network: Network) -> Network:
+    """MONAI Label passes a method itself, and one that adapts at test time does so in ``infer``."""
+    return getattr(network, "infer", network)
+
+
 class SearchingInferer(Inferer):
     """An inferer that has to find its structure first, and may be unsure that it found the right one."""
 
@@ -31,6 +36,7 @@ class SearchingInferer(Inferer):
         self, inputs: Tensor, network: Network, *args: Any, doubts: list[str] | None = None, **kwargs: Any
     ) -> Tensor:
         """Reasons for review are added to ``doubts``."""
+        network = _adapting(network)
         return torch.stack([self.segment(image, network, [] if doubts is None else doubts) for image in inputs])
 
     def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
@@ -79,7 +85,7 @@ class MirroredInferer(Inferer):
         together = max(_VOXELS_A_PASS // images[:, 0].numel(), 1)
         for start in range(0, len(self.flips), together):
             flips = self.flips[start : start + together]
-            probabilities = network(torch.cat([images.flip(axes) for axes in flips])).softmax(dim=1)
+            probabilities = _adapting(network)(torch.cat([images.flip(axes) for axes in flips])).softmax(dim=1)
             for axes, view in zip(flips, probabilities.chunk(len(flips)), strict=True):
                 total = total + view.flip(axes)
         return total / len(self.flips)

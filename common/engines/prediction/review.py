@@ -19,6 +19,8 @@ UNCALIBRATED = "This bundle has no calibration, so neither the image nor the mas
 FEWEST_VALIDATION_CASES = 2
 FAILING_DICE = 0.5
 _MOST_AXES = 32
+# MONAI Label offers every .pt file as a model. Bundles of 0.2.0 have the older name.
+_FILE, _OLDER_FILE = "review.pth", "review.pt"
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,13 @@ class Calibration:
 
     def save(self, bundle_root: Path) -> None:
         models = bundle_root / "models"
-        save_tensors(asdict(self) | {"weights": sha256(models / "model.pt")}, models / "review.pt")
+        save_tensors(asdict(self) | {"weights": sha256(models / "model.pt")}, models / _FILE)
 
 
 def load_calibration(bundle_root: str | Path) -> Calibration | None:
     """The bundle's calibration; None if it has none, or only one that was made for other weights."""
-    weights, path = (Path(bundle_root) / "models" / name for name in ("model.pt", "review.pt"))
+    weights, path, older = (Path(bundle_root) / "models" / name for name in ("model.pt", _FILE, _OLDER_FILE))
+    path = path if path.is_file() else older
     if not (weights.is_file() and path.is_file()):
         return None
     stored = load_tensors(path)
