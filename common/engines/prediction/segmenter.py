@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from monai.bundle import ConfigParser
 
 from common import io
@@ -15,11 +14,11 @@ from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.inputs import distinct_names
 from common.engines.prediction.loading import joined, member_folders
 from common.engines.prediction.predictor import Prediction, Predictor
+from common.engines.prediction.results.cells import columns_of, input_cells, prediction_cells
 from common.engines.prediction.results.fingerprints import config_digest, input_digest, outline_digest, settings_digest
 from common.engines.prediction.results.folder import TABLE, open_results, own_paths
 from common.engines.prediction.results.journal import Record
 from common.engines.prediction.results.ledger import Result
-from common.engines.prediction.results.origin import ORIGIN, origin_of
 from common.engines.prediction.workers import map_in_threads
 from common.errors import DgsegError
 from common.io.files import real_path, writing
@@ -28,8 +27,6 @@ from common.store.configs import open_config
 from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
-
-_COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
 
 
 class Segmenter(CaseEngine):
@@ -74,8 +71,7 @@ class Segmenter(CaseEngine):
         configs = [config, *(open_config(member, "inference.json") for member in members)]
         self._configs = [config_digest(each) for each in configs if each is not None]
         self._not_images = getattr(inputs, "not_images", 0)
-        measured = [column for measure in predictor.measurements for column in measure.columns]
-        self._columns = list(dict.fromkeys([*_COLUMNS, *measured, *predictor.assessed, *ORIGIN]))
+        self._columns = columns_of(predictor)
         wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
         self._file_columns = [column for column, is_wanted in wanted.items() if is_wanted]
 
@@ -146,7 +142,7 @@ class Segmenter(CaseEngine):
         source = input_digest(case, self._own_paths, predictor.task.channels)
         if record := self._results.finished(case, source, self._settings, self._file_columns):
             return Result(record, is_skipped=True)
-        cells = dict.fromkeys(self._columns) | {"input": str(case), "bundle": " ".join(predictor.name)} | origin_of()
+        cells = input_cells(predictor, str(case))
         try:
             prediction = predictor.segment(case, series=self.series, probabilities=self.probabilities)
             drafts = self._write_drafts(predictor, prediction)
@@ -156,8 +152,7 @@ class Segmenter(CaseEngine):
         except Exception as error:
             reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
             return Result(Record(cells | {"status": "failed", "reason": reason}, source, self._settings))
-        cells |= {"status": prediction.status, "reason": prediction.reason} | origin_of(prediction.scan)
-        cells |= {column: _plain(value) for column, value in (prediction.measurements | prediction.assessment).items()}
+        cells |= prediction_cells(prediction)
         cells |= {column: draft.name for column, draft in drafts.items()}
         files = {draft.name: sha256(draft) for draft in drafts.values()}
         record = Record(cells, source, self._settings, outline_digest(drafts["output"]), files)
@@ -191,9 +186,3 @@ class _FolderError(Exception):
 
     def __init__(self, fault: OSError) -> None:
         self.fault = fault
-
-
-def _plain(value: Any) -> Any:
-    """As JSON holds it, and with nothing in place of NaN."""
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and np.isnan(value) else value
