@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 from tqdm import tqdm
 
+from common.data.memory import Memory, as_bytes, signature
 from common.data.survey import READERS
-from common.errors import DgsegError
 
 _FOREGROUND_POINTS = 512
 
@@ -35,6 +35,7 @@ class CaseCache:
         limit_gb: the most memory that the cached pixels may take.
         spill_dir: where the file goes. The system's temporary folder, the default, may itself be memory.
         wrap: makes from ``transform`` what is really called, such as ``common.transforms.AlignedPreprocessing``.
+        memory: of other data sets, whose cases serve this one where their ``transform`` was the same.
     """
 
     def __init__(
@@ -45,12 +46,13 @@ class CaseCache:
         spill_dir: str | Path | None = None,
         *,
         wrap: Callable[[Any], Callable[[dict], dict]] | None = None,
+        memory: Memory | None = None,
     ) -> None:
-        if not isinstance(limit_gb, int | float):
-            raise DgsegError(f"cache_limit_gb is {limit_gb!r}. Give a plain number of gigabytes.")
+        self._memory = memory or Memory()
         self.data = data
         self.transform = wrap(transform) if wrap else transform
-        self.limit_bytes = limit_gb * 1e9
+        self._signature = memory and signature(self.transform)
+        self.limit_bytes = as_bytes(limit_gb)
         self.spill_dir = spill_dir
         self.sites = sorted({case.get("site", "") for case in data})
         self.site_of = np.array([self.sites.index(case.get("site", "")) for case in data])
@@ -77,10 +79,14 @@ class CaseCache:
         ):
             # A few at a time, so that finished cases cannot pile up behind a slow one.
             for start in range(0, len(self), 2 * READERS):
-                for arrays in pool.map(self._preprocess, self.data[start : start + 2 * READERS]):
+                for arrays in pool.map(self._recall, self.data[start : start + 2 * READERS]):
                     cases.append({key: self._store(array) for key, array in arrays.items()})
                     progress.update()
         return cases
+
+    def _recall(self, case: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        key = self._signature and (self._signature, str(case["image"]), str(case["label"]))
+        return self._memory.recall(key, lambda: self._preprocess(case))
 
     def _preprocess(self, case: Mapping[str, Any]) -> dict[str, np.ndarray]:
         result = self.transform(dict(case))

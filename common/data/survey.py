@@ -17,6 +17,7 @@ from tqdm import tqdm
 from common import io
 from common.arguments import as_path, as_sites
 from common.data.cases import Case, find_cases, refuse, site_names, test_cases
+from common.data.memory import Memory, as_bytes
 from common.data.nnunet import check_channel_order
 from common.data.orientation import to_working_axes, working_spacing
 from common.data.task import Task
@@ -74,9 +75,15 @@ class Survey:
 
     Args:
         sites: look only at these.
+        cache_limit_gb: the task keeps the cases as they were read, in up to half of this.
+
+    Attributes:
+        prepared: room for the preprocessed training cases of every run that is made on this survey.
     """
 
-    def __init__(self, dataset_dir: Any, task: Task, sites: Any = None) -> None:
+    def __init__(self, dataset_dir: Any, task: Task, sites: Any = None, *, cache_limit_gb: float = 0) -> None:
+        self.prepared = Memory(as_bytes(cache_limit_gb))
+        task.memory.free_bytes = as_bytes(cache_limit_gb) / 2
         self.dataset_dir = dataset_dir
         self.task = task
         self.cases, self.errors = ([], []) if dataset_dir is None else find_cases(self.folder)
@@ -118,10 +125,7 @@ class Survey:
 
     def _inspect(self, case: Case) -> tuple[Findings | None, list[str], list[str]]:
         try:
-            scan = self.task.read_scan(case["image"])
-            if scan.is_clip:
-                raise DgsegError(f"{case['image']} is a clip. Save each labelled frame as a picture.")
-            label = self.task.read_label(case["label"], scan)
+            scan, label = self.task.read_labelled(case)
         except DgsegError as error:
             return None, [str(error)], []
         errors = [

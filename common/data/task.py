@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from common import io
+from common.data.memory import Memory
 from common.errors import DgsegError
 from common.io.read import check_kind
 
@@ -75,6 +76,11 @@ class Task:
         return [names.get(number, f"class_{number}") for number in range(self.num_classes)]
 
     @cached_property
+    def memory(self) -> Memory:
+        """Of the labelled cases that were read. It has no room unless a survey gives it some."""
+        return Memory()
+
+    @cached_property
     def rule(self) -> io.SeriesRule:
         return io.SeriesRule.from_config(self.series)
 
@@ -101,8 +107,16 @@ class Task:
 
     def read_case(self, case: Mapping[str, Any]) -> tuple[io.Scan, np.ndarray]:
         """A data list entry's scan, and its label's classes on the scan's grid."""
-        scan = self.read_scan(case["image"])
-        return scan, io.regrid(self.read_label(case["label"], scan), scan.shape, scan.affine).classes
+        scan, label = self.read_labelled(case)
+        return scan, io.regrid(label, scan.shape, scan.affine).classes
+
+    def read_labelled(self, case: Mapping[str, Any]) -> tuple[io.Scan, io.Mask]:
+        """A data list entry's scan and label, each on its own grid."""
+        image, label = str(case["image"]), str(case["label"])
+        scan = self.memory.recall(image, lambda: self.read_scan(image))
+        if scan.is_clip:
+            raise DgsegError(f"{image} is a clip. Save each labelled frame as a picture.")
+        return scan, self.memory.recall((image, label), lambda: self.read_label(label, scan))
 
     def missing_structures(self, classes: np.ndarray) -> list[str]:
         """Those of ``always_present`` that a class map lacks."""

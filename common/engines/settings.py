@@ -9,6 +9,7 @@ from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
+from common.engines.training.schedule import USUAL_EPOCHS
 from common.errors import DgsegError
 from common.store.configs import changes, ids_in_use, read_config, referenced_ids
 
@@ -88,11 +89,11 @@ def _check_training(actual: Config, changed: Config, bundle_root: Path) -> None:
         raise DgsegError(
             "The schedule is a function of the step, such as common.engines.PolynomialDecay, and takes no optimizer."
         )
-    # What the paper's overlay sets is a recipe's default too.
-    paper = read_config(bundle_root, "paper.json") if (bundle_root / "configs" / "paper.json").is_file() else {}
-    typed = {name: value for name, value in changed.items() if name not in paper or paper[name] != value}
+    # What the paper's overlays set is a recipe's default too.
+    papers = [read_config(bundle_root, path.name).items() for path in bundle_root.glob("configs/paper*.json")]
+    typed = {name: value for name, value in changed.items() if not any((name, value) in paper for paper in papers)}
     task, trainer = actual.get("task", {}), actual.get("train", {}).get("trainer", {})
-    interval, epochs = actual.get("val_interval"), trainer.get("max_epochs")
+    interval, epochs = actual.get("val_interval"), trainer.get("max_epochs") or USUAL_EPOCHS
     idle = {
         "train#inferer": (True, "training calls the network itself. Validation and prediction use --inferer"),
         "network_def#num_sites": (True, "the number of sites follows from the data"),

@@ -41,6 +41,8 @@ class Recipe:
         self.bundle = bundle
         self.original = read_config(bundle, "train.json")
         self.config = self.original | {"_meta_": read_config(bundle, "metadata.json")}
+        if "calibrate" in self.config:
+            self.config["calibrate"] = False  # A benchmark wants scores, and seldom the bundles.
         self.own_options = self.options()
         changes = self.changes(overlays, settings or {})
         refuse_reserved(name for name in changes if name in _SPLIT_AND_SEED)
@@ -91,7 +93,7 @@ class Recipe:
         parser = self._parser(settings)
         parser.parse()
         if self._survey is not None:
-            parser.ref_resolver.resolved_content["survey"] = self._survey
+            parser.ref_resolver.resolved_content.update(survey=self._survey, task=self._survey.task)
         parser.get_parsed_content("initialize")
         return parser
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from common.arguments import as_flag
 from common.errors import DgsegError
 from common.methods.base import Method
 from common.methods.bigaug import BigAug
@@ -19,7 +20,7 @@ from common.methods.ibn import IBNNet
 from common.methods.robustnet import RobustNet
 from common.methods.saml import SAML
 from common.methods.snr import SNRNet
-from common.methods.srw import SRW
+from common.methods.srw import SRW, DCACWithSRW
 from common.networks import Backbone, MonaiBackbone
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "SAML",
     "SRW",
     "BigAug",
+    "DCACWithSRW",
     "DeepAll",
     "DoFE",
     "EndoUDA",
@@ -48,6 +50,7 @@ METHODS: dict[str, type[Method]] = {
     "robustnet": RobustNet,
     "snr": SNRNet,
     "srw": SRW,
+    "dcac+srw": DCACWithSRW,
     "bigaug": BigAug,
     "saml": SAML,
     "feddg": FedDG,
@@ -91,6 +94,8 @@ def build_network(
     num_sites: int,
     options: Mapping[str, Any] | None = None,
     encoder_weights: str | None = None,
+    *,
+    as_published: bool = False,
 ) -> Method:
     """The network of the method with this name, on a copy of ``backbone``.
 
@@ -100,6 +105,7 @@ def build_network(
         num_sites: 0 means that no data was given, as when MONAI only checks a config; nothing is downloaded.
         options: keyword arguments of the method's class, beside those that an ablation's name stands for.
         encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
+        as_published: leave out what we added to the method for short runs on a pretrained encoder.
     """
     kind = method_class(method)
     backbone = copy.deepcopy(backbone)
@@ -107,8 +113,9 @@ def build_network(
         backbone = MonaiBackbone(backbone)
     if num_sites and encoder_weights not in (None, "none"):
         backbone.load_encoder_weights(str(encoder_weights))
+    chosen = {**(kind.published_options if as_flag(as_published, "as_published") else {}), **(options or {})}
     try:
-        return kind(backbone, num_classes, max(num_sites, 1), **ABLATIONS.get(method, {}), **(options or {}))
+        return kind(backbone, num_classes, max(num_sites, 1), **ABLATIONS.get(method, {}), **chosen)
     except TypeError as error:
         if not options:
             raise

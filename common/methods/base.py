@@ -1,9 +1,9 @@
 """The contract between a method and the trainer."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from monai.networks.layers import Conv, Norm
@@ -75,8 +75,10 @@ class Method(nn.Module):
         fewest_sites: the fewest source sites that the method can train on.
         balances_sites: each site gets an equal share of each batch, whatever the recipe says.
         needs_own_losses: a loss on the logits of ``forward`` alone would not train this method, and is refused.
+        published_options: the options that leave out what we added to the method's paper.
     """
 
+    published_options: ClassVar[Mapping[str, Any]] = {}
     adapts_at_test_time = False
     fewest_sites = 1
     balances_sites = False
@@ -141,6 +143,12 @@ class Method(nn.Module):
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Take back ``training_state``, after the state dict."""
+
+    def before_training(self, training: Training) -> None:
+        """Called once, before the run's first step."""
+
+    def before_validation(self, training: Training) -> None:
+        """Called before each point at which the weights may be scored or kept, the end of the run included."""
 
     def phases(self) -> dict[str, float]:
         """Where each phase after the first begins, in order, as a fraction of the run."""

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from monai.networks import eval_mode
 from torch import Tensor, nn
 from torch.nn import functional
 
 from common.arguments import as_count, as_flag
 from common.errors import DgsegError
-from common.methods.base import Batch, Criterion, Method, full_size
+from common.methods.base import Batch, Criterion, Method, Training, full_size
 from common.networks import Backbone, BorrowedCode, Controller, DCACHead, DomainPredictor
 from common.networks.dynamic_heads import Kernel, pooled
 
 # The heads are sites x classes wide. One site would squeeze everything through two channels.
 _ONE_SITE_WIDTH_FACTOR = 4
+_SAMPLES_TO_REFIT = 512
 
 # The dynamic layers of each layout's head, in order.
 _LAYOUTS = {
@@ -44,7 +46,7 @@ class DCAC(Method):
     """Dynamic heads whose kernels come from the image's site and from its content.
 
     As in the authors' code, training gives the domain controller the true site, and inference gives it
-    the predictor's softmax. The defaults are the paper's full model.
+    the predictor's softmax. The defaults give the paper's full model.
 
     Args:
         layout: the heads in order: ``dac-cac``, ``cac-dac``, ``dac`` or ``cac``; or ``unified``, a single head
@@ -55,9 +57,12 @@ class DCAC(Method):
         multi_scale_domain: the domain predictor reads every encoder stage, and not only the last.
         multi_scale_content: so does the content controller.
         shuffle_content: at test time, no image gets its own content kernels; see :class:`BorrowedCode`.
+        refit_predictor: fit the domain predictor afresh before each validation. This is not in the paper, and is
+            left out where the predictor's loss shapes the encoder.
     """
 
     needs_own_losses = True
+    published_options: ClassVar = {"refit_predictor": False}
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class DCAC(Method):
         multi_scale_domain: bool = True,
         multi_scale_content: bool = False,
         shuffle_content: bool = False,
+        refit_predictor: bool = True,
     ) -> None:
         super().__init__(backbone, num_classes, num_sites)
         if layout not in _LAYOUTS:
@@ -89,6 +95,7 @@ class DCAC(Method):
         content_size = sum(channels[-self.content_stages :])
         read = channels if as_flag(multi_scale_domain, "multi_scale_domain") else channels[-1:]
         detach = as_flag(truncate_gradient, "truncate_gradient")
+        self.refits_predictor = as_flag(refit_predictor, "refit_predictor") and detach and num_sites > 1
         content_widths = [width, width, width, num_classes if layers[-1] == "cac" else width]
 
         self.domain_predictor = DomainPredictor(read, num_sites, detach) if layout != "cac" else None
@@ -125,6 +132,17 @@ class DCAC(Method):
         if self.domain_predictor is not None:
             terms["domain"] = functional.cross_entropy(self.domain_predictor(encoded), batch["site"])
         return terms
+
+    def before_validation(self, training: Training) -> None:
+        if self.domain_predictor is None or not self.refits_predictor:
+            return
+        samples_seen = (training.step_number + 1) * len(training.batch_sites)
+        means, sites = [], []
+        with eval_mode(self), training.autocast():
+            for batch in training.source_batches(min(_SAMPLES_TO_REFIT, samples_seen), 0):
+                means.append(self.domain_predictor.read(self.backbone.encode(batch["image"])).float())
+                sites.append(batch["site"])
+        self.domain_predictor.fit(torch.cat(means), torch.cat(sites))
 
     def scoring(self, predict_another_case: Callable[[], object] | None) -> AbstractContextManager[Any]:
         if self.borrowed is None:

@@ -1,22 +1,25 @@
-"""SRW: style restitution and selective whitening for endoscopy."""
+"""SRW: style restitution and selective whitening for endoscopy. It works on the encoder, so it goes with any head."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from common.methods.options import as_stages
-from common.methods.snr import RESIDUAL_STAGES, SNRNet
+from common.methods.dcac import DCAC
+from common.methods.deepall import DeepAll
+from common.methods.snr import RESIDUAL_STAGES, Restituted, style_stages
 from common.methods.whitened import Whitened
 from common.networks import ISW, Backbone
 
 
-class SRW(Whitened, SNRNet):
-    """SNR and then ISW, on SNR's output, after each of stages 1 to 3.
+class RestitutedAndWhitened(Whitened, Restituted):
+    """SNR and then ISW, on SNR's output, after the stages at strides 4, 8 and 16.
 
     Args:
         isw_stages: the stages whose output is whitened, whether or not they are among ``snr_stages``.
 
-    See :class:`Whitened`, :class:`SNRNet` and :class:`ISW` for the other arguments.
+    See :class:`Whitened`, :class:`Restituted` and :class:`ISW` for the other arguments.
     """
+
+    published_options: ClassVar = Restituted.published_options | {"isw_stages": RESIDUAL_STAGES}
 
     def __init__(
         self,
@@ -24,11 +27,22 @@ class SRW(Whitened, SNRNet):
         num_classes: int,
         num_sites: int,
         *,
-        isw_stages: Sequence[int] = RESIDUAL_STAGES,
+        isw_stages: Sequence[int] | None = None,
         clusters: int = 3,
         centre: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(backbone, num_classes, num_sites, **options)
-        for stage in backbone.require_stages(as_stages(isw_stages, "isw_stages")):
-            backbone.append_to_stage(stage, ISW(backbone.encoder_channels[stage], clusters, centre))
+        for stage in style_stages(backbone, isw_stages, "isw_stages"):
+            block = ISW(backbone.encoder_channels[stage], clusters, centre, scaled=self.scales_losses)
+            backbone.append_to_stage(stage, block)
+
+
+class SRW(RestitutedAndWhitened, DeepAll):
+    """The paper's method: those blocks, under the baseline's heads."""
+
+
+class DCACWithSRW(RestitutedAndWhitened, DCAC):
+    """Those blocks, under DCAC's dynamic heads. It takes the options of both methods."""
+
+    published_options: ClassVar = RestitutedAndWhitened.published_options | DCAC.published_options

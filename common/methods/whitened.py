@@ -11,15 +11,16 @@ from torch import Tensor
 
 from common.arguments import as_count
 from common.io import atomic_path
-from common.methods.base import Batch, Criterion, Training
-from common.methods.deepall import DeepAll
+from common.methods.base import Batch, Criterion, Method, Training
+from common.methods.fitting import source_images
 from common.methods.options import as_fraction
 from common.networks import ISW, Backbone
+from common.networks.norms import channel_deviations
 from common.networks.recording import recording
 from common.transforms.colour import photometric_view
 
 
-class Whitened(DeepAll):
+class Whitened(Method):
     """Trains the :class:`ISW` blocks that a subclass puts in the backbone.
 
     Args:
@@ -57,6 +58,7 @@ class Whitened(DeepAll):
 
     def start_phase(self, name: str, training: Training) -> None:
         blocks = self.whitening_blocks()
+        self._measure_deviations(training)
         for block in blocks:
             block.mask.fill_(True)
         for draw in range(self.estimates):
@@ -82,6 +84,13 @@ class Whitened(DeepAll):
             ImageDraw.Draw(sheet).text((left, gap // 3), caption, fill=0)
         with atomic_path(folder / "whitening_masks.png") as path:
             sheet.save(path)
+
+    def _measure_deviations(self, training: Training) -> None:
+        if scaled := {block: block.deviation for block in self.whitening_blocks() if block.deviation is not None}:
+            with eval_mode(self), training.autocast(), recording(self, ISW) as seen:
+                self.backbone.encode(source_images(training))
+            for block, deviation in scaled.items():
+                deviation.copy_(channel_deviations(seen[block][0]))
 
     def _pair_variances(self, training: Training, draw: int) -> list[Tensor]:
         blocks = self.whitening_blocks()

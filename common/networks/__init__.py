@@ -5,7 +5,7 @@ from common.networks.deeplab import DeepLabV3Plus
 from common.networks.dynamic_heads import BorrowedCode, CACHead, Controller, DACHead, DCACHead, DomainPredictor
 from common.networks.light_unet import LightUNet
 from common.networks.monai_backbone import MonaiBackbone
-from common.networks.norms import IBN, SNR, InstanceNorm, SampleNorm
+from common.networks.norms import IBN, SNR, InstanceNorm, Rescale, SampleNorm
 from common.networks.unet import UNet
 from common.networks.vae import EdgeVAE
 from common.networks.whitening import ISW
@@ -26,6 +26,7 @@ __all__ = [
     "InstanceNorm",
     "LightUNet",
     "MonaiBackbone",
+    "Rescale",
     "SampleNorm",
     "UNet",
 ]

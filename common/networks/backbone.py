@@ -43,6 +43,8 @@ class Backbone(nn.Module):
         decoder_channels: the width of each decoder output, finest first.
         auxiliary_weight: the weight of a training-only classifier on the last stage but one; 0 for none.
         smallest_batch: the fewest samples that a training step can take.
+        stage_strides: how many pixels of the image one feature of each stage stands for, along a side; empty if
+            that is not known.
     """
 
     auxiliary_weight: float
@@ -65,6 +67,7 @@ class Backbone(nn.Module):
         self.decoder_channels = list(decoder_channels)
         self.auxiliary_weight = 0.0
         self.smallest_batch = 1
+        self.stage_strides: list[int] = []
         self.is_pretrained = False
 
     def encode(self, image: Tensor) -> list[Tensor]:
@@ -105,6 +108,10 @@ class Backbone(nn.Module):
     def append_to_stage(self, stage: int, block: nn.Module) -> None:
         self.stages[stage].add_module(type(block).__name__.lower(), block)
 
-    def insert_early_norm(self, stage: int, norm: nn.Module) -> None:
-        """Put ``norm`` where IBN-Net b has its instance norm or, with no such place, after the stage."""
+    def insert_early_norm(self, stage: int, norm: nn.Module) -> nn.Module | None:
+        """Put ``norm`` where IBN-Net b has its instance norm or, with no such place, after the stage.
+
+        Returns the batch norm whose place it took, if any.
+        """
         self.append_to_stage(stage, norm)
+        return None

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 import torch
 from monai.networks.layers import Conv
 from torch import Tensor, nn
+from torch.nn import functional
 
-from common.networks.norms import InstanceNorm, SampleNorm, spatial_mean
+from common.networks.norms import InstanceNorm, SampleNorm, at_least_small, spatial_mean
 from common.networks.unet import LEAKY_SLOPE, initialise_he
 
 Kernel = tuple[Tensor, Tensor]
@@ -44,8 +45,34 @@ class DomainPredictor(nn.Module):
         self.classifier = nn.Linear(sum(encoder_channels), num_sites)
 
     def forward(self, encoded: list[Tensor]) -> Tensor:
-        means = pooled(encoded[-self.stages :])
+        means = self.read(encoded)
         return self.classifier(means.detach() if self.detach else means)
+
+    def read(self, encoded: list[Tensor]) -> Tensor:
+        return pooled(encoded[-self.stages :])
+
+    def fit(self, means: Tensor, sites: Tensor, penalty: float = 0.05) -> None:
+        """Replace the classifier by a logistic regression of ``sites`` on standardised ``means``.
+
+        Sites differ by little beside the means' common offset, so gradient descent needs a very long run to find this.
+        """
+        centre, scale = means.mean(dim=0), at_least_small(means.std(dim=0, correction=0))
+        standard = (means - centre) / scale
+        weight, bias = (torch.zeros_like(part, requires_grad=True) for part in self.classifier.parameters())
+        balance = 1 / sites.bincount(minlength=len(bias)).clamp(min=1)
+        optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            error = functional.cross_entropy(functional.linear(standard, weight, bias), sites, balance)
+            total = error + penalty / 2 * weight.square().sum()
+            total.backward()
+            return total
+
+        optimizer.step(loss)
+        with torch.no_grad():
+            self.classifier.weight.copy_(weight / scale)
+            self.classifier.bias.copy_(bias - self.classifier.weight @ centre)
 
 
 class BorrowedCode(nn.Module):

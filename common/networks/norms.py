@@ -7,6 +7,7 @@ from torch.nn import functional
 
 EPSILON = 1e-5
 _CHANNELS_A_VECTOR = 16
+_SMALLEST_SCALE = 0.1  # of the mean over channels
 
 
 def is_eager_on_cpu(features: Tensor) -> bool:
@@ -45,6 +46,32 @@ class InstanceNorm(nn.GroupNorm):
                 for sample in features.movedim(1, -1)
             ]
         )
+
+
+def per_channel(values: Tensor, features: Tensor) -> Tensor:
+    """One value a channel, in the type of ``features`` and shaped to broadcast over them."""
+    return values.to(features.dtype).view([-1] + [1] * (features.dim() - 2))
+
+
+def channel_deviations(features: Tensor) -> Tensor:
+    """Each channel's deviation within a sample, averaged over the samples. A dead channel gets a small one."""
+    return at_least_small(features.float().flatten(2).std(dim=2, correction=0).mean(dim=0))
+
+
+def at_least_small(scales: Tensor) -> Tensor:
+    return scales.clamp(min=_SMALLEST_SCALE * scales.mean() + EPSILON)
+
+
+class Rescale(nn.Module):
+    """A learned scale and shift for each channel: the second half of an affine norm."""
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(num_features))
+        self.bias = nn.Parameter(torch.zeros(num_features))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addcmul(per_channel(self.bias, features), features, per_channel(self.weight, features))
 
 
 class SampleNorm(nn.Module):

@@ -47,7 +47,8 @@ class _OnSlices(nn.Module):
         return to_volumes(self.layers(to_slices(volumes)), volumes.shape[2])
 
 
-def _timm_stages(encoder: str, depth: int, spatial_dims: int, **options: Any) -> tuple[list[nn.Sequential], list[int]]:
+def _timm_stages(encoder: str, depth: int, spatial_dims: int, **options: Any) -> tuple[list[nn.Sequential], Any]:
+    """The stages, and timm's description of them."""
     import timm  # Over a second to import, which a plain U-Net need not pay.
 
     if not timm.is_model(encoder):
@@ -64,7 +65,7 @@ def _timm_stages(encoder: str, depth: int, spatial_dims: int, **options: Any) ->
             stages.append(nn.Sequential())
     if spatial_dims == 3:
         stages = [nn.Sequential(_OnSlices(stage)) for stage in stages]
-    return stages[:depth], model.feature_info.channels()
+    return stages[:depth], model.feature_info
 
 
 def _read_weights(source: str, encoder: str) -> dict[str, Tensor]:
@@ -112,9 +113,10 @@ class TimmBackbone(Backbone):
             "in_chans": in_channels,
             **timm_options,
         }
-        stages, channels = _timm_stages(**options)
+        stages, levels = _timm_stages(**options)
         norm = _input_norm(input_norm, in_channels)
-        super().__init__(spatial_dims, in_channels, stages, channels, decoder_channels, norm)
+        super().__init__(spatial_dims, in_channels, stages, levels.channels(), decoder_channels, norm)
+        self.stage_strides = levels.reduction()
         self._timm_options = options
         self._freeze_depthwise = freeze_depthwise
 
@@ -145,7 +147,7 @@ class TimmBackbone(Backbone):
             if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
                 layer.requires_grad_(not self._freeze_depthwise)
 
-    def insert_early_norm(self, stage: int, norm: nn.Module) -> None:
+    def insert_early_norm(self, stage: int, norm: nn.Module) -> nn.Module | None:
         from timm.models.resnet import BasicBlock, Bottleneck
 
         modules = self.stages[stage]
@@ -153,10 +155,12 @@ class TimmBackbone(Backbone):
         if blocks:
             final_relu = "act3" if isinstance(blocks[-1], Bottleneck) else "act2"
             setattr(blocks[-1], final_relu, nn.Sequential(norm, nn.ReLU()))
-        elif hasattr(modules, "bn1") and hasattr(modules, "act1"):
+            return None
+        if hasattr(modules, "bn1") and hasattr(modules, "act1"):
+            replaced = modules.get_submodule("bn1")
             modules.bn1, modules.act1 = norm, nn.ReLU()
-        else:
-            super().insert_early_norm(stage, norm)
+            return replaced
+        return super().insert_early_norm(stage, norm)
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1, dims: int = 2) -> nn.Sequential:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from monai.networks.layers import Conv, get_norm_layer
 from torch import Tensor, nn
@@ -69,6 +70,7 @@ class UNet(Backbone):
             for inputs, outputs, stride in zip([in_channels, *channels[:-1]], channels, [1, *strides], strict=True)
         ]
         super().__init__(spatial_dims, in_channels, stages, channels, channels[:-1])
+        self.stage_strides = np.cumprod([1, *map(np.max, strides)]).tolist()
         self.up_stages = nn.ModuleList(
             _UpStage(spatial_dims, channels[level + 1], channels[level], strides[level], norm)
             for level in reversed(range(len(strides)))

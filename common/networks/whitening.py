@@ -73,22 +73,26 @@ class ISW(nn.Module):
     Args:
         clusters: k-means groups; all but the lowest are penalised.
         centre: subtract each channel's mean first. False is equation 6 of the SRW paper as printed.
+        scaled: measure each channel in units of its ``deviation``, which the method sets. Whitening's usual weight
+            is for features of unit variance.
     """
 
     mask: Tensor
+    deviation: Tensor | None
 
-    def __init__(self, num_features: int, clusters: int = 3, centre: bool = True) -> None:
+    def __init__(self, num_features: int, clusters: int = 3, centre: bool = True, *, scaled: bool = False) -> None:
         super().__init__()
         self.clusters = as_count(clusters, "clusters", least=2)
         self.centre = centre
         self.register_buffer("mask", torch.zeros(num_features, num_features, dtype=torch.bool))
+        self.register_buffer("deviation", torch.ones(num_features) if scaled else None)
 
     def forward(self, features: Tensor) -> Tensor:
         return features
 
     def pair_variance(self, features: Tensor, restyled: Tensor) -> Tensor:
         """Each covariance's variance between two views of a sample, averaged over the samples."""
-        difference = channel_covariance(features, self.centre) - channel_covariance(restyled, self.centre)
+        difference = self._covariance(features) - self._covariance(restyled)
         return difference.square().mean(dim=0) / 4
 
     def select(self, variance: Tensor) -> Tensor:
@@ -98,5 +102,8 @@ class ISW(nn.Module):
 
     def loss(self, features: Tensor) -> Tensor:
         """The mean absolute masked covariance; zero while the mask is empty."""
+        return (self._covariance(features).abs() * self.mask).sum() / (len(features) * self.mask.sum().clamp(min=1))
+
+    def _covariance(self, features: Tensor) -> Tensor:
         covariance = channel_covariance(features, self.centre)
-        return (covariance.abs() * self.mask).sum() / (len(features) * self.mask.sum().clamp(min=1))
+        return covariance if self.deviation is None else covariance / torch.outer(self.deviation, self.deviation)

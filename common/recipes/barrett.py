@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from common.recipes import polyp
+from common.recipes import papers, polyp
 from common.recipes.recipe import transform
 
 _BARRETT = {
@@ -27,6 +27,7 @@ RECIPE = replace(
     num_sites=2,
     max_steps=2000,
     keep="last",
+    paper_cpu=papers.srw_on_cpu(max_steps=600),
     augmentation=[
         transform(
             "RandBatchAffined",

@@ -18,6 +18,12 @@ _PAPER = papers.dcac_overlay(
     ),
     "inferer": engine("MirroredInferer", window="@patch_size", overlap=0.5, mirror_axes=[0, 1, 2]),
 }
+_PAPER_CPU = papers.dcac_on_cpu(_PAPER, max_steps=600, patch_size=[48, 48, 48], batch_size=2) | {
+    "preprocessing": preprocessing(
+        transform("ResampleVolumed", spacing=[3.0, 3.0, 3.0]), transform("WindowCTd", window="$ct_window(@split)")
+    ),
+    "inferer": engine("MirroredInferer", window="@patch_size", overlap=0.25),
+}
 _LESION = {"category": "abnormality", "code": ["52988006", "SCT", "Lesion"], "region": ["39607008", "SCT", "Lung"]}
 
 RECIPE = Recipe(
@@ -51,4 +57,5 @@ RECIPE = Recipe(
     postprocessing=[transform("KeepNearLungsd"), transform("ToSourceMaskd")],
     calibration_cases=16,
     paper=_PAPER,
+    paper_cpu=_PAPER_CPU,
 )

@@ -75,4 +75,5 @@ RECIPE = Recipe(
     inferer=engine("DiscInferer", size="@patch_size", share=0.55),
     postprocessing=[transform("ToSourceMaskd"), transform("NestClassesd")],
     paper=_PAPER,
+    paper_cpu=papers.dcac_on_cpu(_PAPER, max_steps=1200, patch_size=[64, 64]),
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from common.recipes.recipe import Config, component, compose, engine, transform
+from common.recipes.recipe import RESNET_WEIGHTS, Config, component, compose, engine, transform
 
 DCAC_REFERENCE = (
     "Hu et al., Domain and Content Adaptive Convolution based Multi-Source Domain Generalization for Medical Image "
@@ -10,6 +10,8 @@ DCAC_REFERENCE = (
 )
 SRW_REFERENCE = "Tackling domain generalization for out-of-distribution endoscopic imaging"
 _STEPS_AN_EPOCH = 250
+# A fifth of the source patients are scored, to show how large a gap the unseen site opens.
+_CUT_DOWN = {"validation_fraction": 0.0, "test_fraction": 0.2, "keep": "last", "as_published": False}
 
 
 def dcac_overlay(
@@ -35,6 +37,7 @@ def dcac_overlay(
         "validation_fraction": 0.0,
         "keep": "last",
         "one_way_asd": True,
+        "as_published": True,
         "network_def#method": "dcac",
         "network_def#backbone": component(
             "common.networks.UNet", spatial_dims=dims, in_channels=in_channels, channels=list(widths)
@@ -66,7 +69,33 @@ def dcac_overlay(
     }
 
 
-SRW_OVERLAY = {
+def dcac_on_cpu(paper: Config, *, max_steps: int, patch_size: Sequence[int], batch_size: int = 8) -> Config:
+    """``paper`` with a narrow U-Net of five stages and a short run."""
+    smaller = {
+        "max_steps": max_steps,
+        "batch_size": batch_size,
+        "patch_size": list(patch_size),
+        "network_def#backbone": paper["network_def#backbone"] | {"channels": [16, 32, 64, 128, 128]},
+        "schedule": engine("PolynomialDecay", power=0.9),
+    }
+    return paper | _CUT_DOWN | smaller
+
+
+def srw_on_cpu(*, max_steps: int) -> Config:
+    """The SRW paper's recipe with a ResNet-18, a narrow decoder, pictures of half the side and a short run."""
+    smaller = {
+        "max_steps": max_steps,
+        "patch_size": [128, 128],
+        "encoder_weights": RESNET_WEIGHTS,
+        "network_def#backbone": SRW_OVERLAY["network_def#backbone"]
+        | {"encoder": "resnet18", "auxiliary_weight": 0.0, "width": 64, "depth": 4},
+        "optimizer": SRW_OVERLAY["optimizer"] | {"fused": True},
+        "+train#trainer": SRW_OVERLAY["+train#trainer"] | {"max_epochs": 1},
+    }
+    return {name: value for name, value in SRW_OVERLAY.items() if name != "imports"} | _CUT_DOWN | smaller
+
+
+SRW_OVERLAY: Config = {
     "imports": ["$import math"],
     "max_steps": "$50 * math.ceil(len(@train#dataset) / @batch_size)",
     "batch_size": 8,
@@ -75,6 +104,7 @@ SRW_OVERLAY = {
     "encoder_weights": "timm/resnet50.tv_in1k",
     "validation_fraction": 0.1,
     "test_fraction": 0.1,
+    "as_published": True,
     "network_def#method": "srw",
     "network_def#backbone": component("common.networks.DeepLabV3Plus", encoder="resnet50", auxiliary_weight=0.4),
     "inferer": engine("MirroredInferer"),

@@ -37,4 +37,5 @@ RECIPE = Recipe(
     inferer=engine("MirroredInferer", mirror_axes=[0, 1]),
     postprocessing=[transform("ToSourceMaskd")],
     paper=papers.SRW_OVERLAY,
+    paper_cpu=papers.srw_on_cpu(max_steps=1000),
 )

@@ -21,6 +21,12 @@ _PAPER = papers.dcac_overlay(
         "SliceWiseInferer", inferer=engine("MirroredInferer", window="@patch_size", overlap=0.5, mirror_axes=[0, 1])
     ),
 }
+_PAPER_CPU = papers.dcac_on_cpu(_PAPER, max_steps=1200, patch_size=[64, 64]) | {
+    "preprocessing": preprocessing(
+        transform("ResampleVolumed", spacing=[[0, 100], 1.8, 1.8]), transform("Standardised")
+    ),
+    "inferer": engine("SliceWiseInferer", inferer=engine("MirroredInferer", window="@patch_size", overlap=0.5)),
+}
 
 RECIPE = Recipe(
     name="prostate_mri",
@@ -63,4 +69,5 @@ RECIPE = Recipe(
     calibration_cases=64,
     scoring={"gland_slices": True},
     paper=_PAPER,
+    paper_cpu=_PAPER_CPU,
 )

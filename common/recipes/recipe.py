@@ -56,11 +56,12 @@ class Recipe:
         num_sites: of the weights that the bundle holds.
         preprocessing: the transforms after reading.
         training_preprocessing: those that only training adds.
-        validations: how many times a run is validated.
+        validations: how many times a run is validated, if not as usual.
         sampler: arguments of :class:`common.data.PatchSampler`.
         calibration_cases: the most cases that calibrate the review flag.
         scoring: arguments of :class:`common.engines.Evaluator`.
         paper: the overlay that gives the published network and schedule.
+        paper_cpu: that overlay, with the network and schedule cut to a few minutes.
     """
 
     name: str
@@ -78,7 +79,7 @@ class Recipe:
     batch_size: int
     max_steps: int
     keep: str = "last"
-    validations: int = 4
+    validations: int | None = None
     batch_dice: bool = True
     preprocessing: Sequence[Config]
     training_preprocessing: Sequence[Config] = ()
@@ -89,6 +90,7 @@ class Recipe:
     calibration_cases: int = 256
     scoring: Mapping[str, Any] = field(default_factory=dict)
     paper: Config | None = None
+    paper_cpu: Config | None = None
 
     @property
     def works_on_slices(self) -> bool:

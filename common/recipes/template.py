@@ -24,7 +24,8 @@ def configs(recipe: Recipe) -> dict[str, Config]:
             "finalize": [engine("leave_processes")],
         },
     }
-    return files | ({"paper.json": recipe.paper} if recipe.paper else {})
+    overlays = {"paper.json": recipe.paper, "paper_cpu.json": recipe.paper_cpu}
+    return files | {name: overlay for name, overlay in overlays.items() if overlay}
 
 
 def model(recipe: Recipe) -> Config:
@@ -149,6 +150,7 @@ def _train(recipe: Recipe) -> Config:
             num_sites="$len(@train#dataset.sites)",
             options="@network_def#options",
             encoder_weights="$None if @init_from else @encoder_weights",
+            as_published="@as_published",
         ),
         "loss": component("common.losses.SegmentationLoss", batch_dice=recipe.batch_dice),
         "optimizer": component(
@@ -170,6 +172,7 @@ def _train(recipe: Recipe) -> Config:
             validation="$@validate#dataset.data",
             most_cases=recipe.calibration_cases,
             start="@start",
+            is_wanted="@calibrate",
         ),
         "bundle_writer": engine(
             "BundleWriter",
@@ -199,6 +202,7 @@ def _training_settings(recipe: Recipe) -> Config:
         "within_site": None,
         "fold": 0,
         "method": "@network_def#method",
+        "as_published": False,
         "seed": 0,
         "init_from": None,
         "max_steps": f"${_FINE_TUNING_STEPS} if @init_from else {recipe.max_steps}",
@@ -209,6 +213,7 @@ def _training_settings(recipe: Recipe) -> Config:
         "test_fraction": 0.0,
         "val_interval": 1,
         "keep": recipe.keep,
+        "calibrate": True,
         "checkpoint_seconds": 30,
         "cache_limit_gb": 4,
         "one_way_asd": False,
@@ -219,7 +224,9 @@ def _training_settings(recipe: Recipe) -> Config:
 def _run() -> Config:
     settings = ("survey", "holdout", "validation_fraction", "test_fraction", "seed", "within_site", "fold")
     return {
-        "survey": component("common.data.Survey", dataset_dir="@dataset_dir", task="@task"),
+        "survey": component(
+            "common.data.Survey", dataset_dir="@dataset_dir", task="@task", cache_limit_gb="@cache_limit_gb"
+        ),
         "split": component("common.data.Split", **{name: f"@{name}" for name in settings}, fewest_validation=2),
         "run_folder": engine("RunFolder", output_dir="@output_dir", split="@split", config="@invocation"),
         "start": engine("StartingPoint", network="@network", bundle="@init_from", split="@split"),
@@ -247,6 +254,7 @@ def _training_section(recipe: Recipe) -> Config:
             wrap=transform("AlignedPreprocessing", _mode_="callable"),
             limit_gb="@cache_limit_gb",
             spill_dir="$@run_folder.path",
+            memory="$@survey.prepared",
         ),
         "sampler": component(
             "common.data.PatchSampler",

@@ -20,6 +20,7 @@ _FILES = (
     "configs/evaluate.json",
     "configs/inference.json",
     "configs/paper.json",
+    "configs/paper_cpu.json",
     "configs/multi_gpu_train.json",
     "configs/logging.conf",
     "docs/README.md",

@@ -1,11 +1,12 @@
 """Opening what an earlier format stored, as the current one.
 
 In format 1, a task had only a kind, label values and structures. Its DICOM codes and its rule for choosing a series
-followed from the structures' names and the kind, and ``format_1.json`` holds what they were. Weights and calibrations
-need no change.
+followed from the structures' names and the kind, and ``format_1.json`` holds what they were. Its methods were as
+published, which decides where their blocks lie. Weights and calibrations need no change.
 """
 
 import copy
+import functools
 import json
 from importlib import resources
 from typing import Any
@@ -15,6 +16,10 @@ _GUARD = "common.engines.check_invocation"
 _ADDED: dict[str, dict[str, Any]] = {
     "train.json": {
         "keep_masks": False,
+        "calibrate": True,
+        "calibrator#is_wanted": "@calibrate",
+        "as_published": True,
+        "network#as_published": "@as_published",
         "test#evaluator#masks": "@keep_masks",
         "run_folder#config": "@invocation",
         "bundle_writer#config": "@invocation",
@@ -50,13 +55,24 @@ def migrated(config: Any) -> Any:
     for name, value in _ADDED.get(config["invocation"].get("config"), {}).items():
         *parents, key = name.split("#")
         _entry(config, parents).setdefault(key, value)
-    known = json.loads(resources.files(__package__).joinpath("format_1.json").read_bytes())
+    _entry(config, ["network_def"]).setdefault("as_published", True)
+    known = _known()
     _describe_task(_entry(config, ["task"]), known)
     if isinstance(config.get("measurements"), list):
         # The task now states these, and for the structures that it really has.
         config["measurements"] = [entry for entry in config["measurements"] if entry not in known["measurements"]]
     _rewire_training(config)
     return config
+
+
+def was_default(name: str, value: Any) -> bool:
+    """Whether an entry of ``train.json`` had this value in a format 1 recipe, and has another in today's."""
+    return value in _known()["changed_defaults"].get(name, ())
+
+
+@functools.cache
+def _known() -> dict[str, Any]:
+    return json.loads(resources.files(__package__).joinpath("format_1.json").read_bytes())
 
 
 def _entry(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
@@ -72,7 +88,7 @@ def _describe_task(task: dict[str, Any], known: dict[str, Any]) -> None:
     stated = copy.deepcopy(known["kinds"].get(kind, {}))
     descriptions = {}
     for name in _entry(task, ["structures"]).keys() & known["structures"].keys():
-        structure = known["structures"][name]
+        structure = copy.deepcopy(known["structures"][name])
         descriptions[name] = structure["description"]
         if kind == structure["kind"]:
             descriptions[name] |= structure.get("description_for_kind", {})

@@ -6,14 +6,14 @@ from typing import Any
 
 from common.arguments import as_path
 from common.store.configs import canonical, changes
-from common.store.migration import is_format_1, migrated
+from common.store.migration import is_format_1, migrated, was_default
 
 # What MONAI's --tracking adds, beside its handlers.
 _TRACKING = ("tracking_uri", "experiment_name", "run_name", "save_execute_config", "is_not_rank0")
 # Settings that may change between a run and its resumption.
 _INCIDENTAL = (
     *("_meta_", "bundle_root", "dataset_dir", "output_dir"),
-    *("device", "cache_limit_gb", "checkpoint_seconds", "keep_masks"),
+    *("device", "cache_limit_gb", "checkpoint_seconds", "keep_masks", "calibrate"),
 )
 # Format 1 stated these, where the configs now work them out from the task.
 _NOW_DERIVED = ("num_classes", "in_channels", "context_slices")
@@ -72,11 +72,18 @@ def earlier_recipe(config: dict[str, Any], original: dict[str, Any]) -> dict[str
     return recorded | {key: config[key] for key in (*_INCIDENTAL, "holdout") if key in config}
 
 
-def _is_kept(recorded: Any, asked: Any) -> bool:
-    """Whether all that was recorded is still asked for. Entries that the config has gained since do not count."""
+def _is_kept(recorded: Any, asked: Any, name: str = "") -> bool:
+    """Whether all that was recorded is still asked for.
+
+    Entries that the config has gained since do not count, and nor do defaults that it has changed.
+    """
+    if name.rpartition("#")[2] in _NOW_DERIVED or was_default(name, recorded):
+        return True
     if isinstance(recorded, dict) and isinstance(asked, dict):
         return all(
-            key in asked and (key in _NOW_DERIVED or _is_kept(value, asked[key])) for key, value in recorded.items()
+            key in asked and _is_kept(value, asked[key], f"{name}#{key}".removeprefix("#"))
+            for key, value in recorded.items()
+            if key != "as_published"  # Format 1 had no other way to train.
         )
     if isinstance(recorded, list) and isinstance(asked, list):
         return len(recorded) == len(asked) and all(map(_is_kept, recorded, asked))

@@ -25,6 +25,7 @@ _BLANK: dict[str, Any] = {
     "series": None,
     "with_bundles": [],
     "fold": 0,
+    "calibrate": True,
     "method": "@network_def#method",
     "train#dataset#data": "$@split.train",
     "validate#dataset#data": "$@split.validation",

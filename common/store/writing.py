@@ -11,7 +11,7 @@ from common.store.configs import format_config
 from common.store.unpacking import sha256
 from common.store.weights import save_tensors
 
-_COPIED = ("configs/logging.conf", "configs/multi_gpu_train.json", "configs/paper.json")
+_COPIED = ("configs/logging.conf", "configs/multi_gpu_train.json", "configs/paper.json", "configs/paper_cpu.json")
 
 
 def write_bundle(

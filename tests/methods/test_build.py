@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from torch.nn import functional
@@ -70,7 +72,7 @@ def test_a_method_leaves_the_given_backbone_alone_and_knows_its_own_blocks_are_n
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
-        ("dacc", {}, f"no method called 'dacc'.*{', '.join(METHODS)}"),
+        ("dacc", {}, f"no method called 'dacc'.*{re.escape(', '.join(METHODS))}"),
         ("dcac", {"warm_up": 0.1}, "'dcac' does not take.*warm_up"),
         ("srw", {"warmup": 0.1}, "'srw' does not take.*warmup"),
         ("srw", {"warm_up": 5}, "warm_up is 5.*fraction"),
@@ -95,8 +97,8 @@ def test_unknown_methods_and_bad_options_are_refused(method, options, message):
 
 
 def test_a_backbone_too_shallow_for_the_method_is_refused():
-    with pytest.raises(DgsegError, match=r"stages \[1, 2, 3\].*ends at stage 2"):
-        build_network("srw", UNet(2, 1, [2, 2, 2]), 2, 1)
+    with pytest.raises(DgsegError, match=r"stages \[0, 1, 2\].*ends at stage 1"):
+        build_network("srw", UNet(2, 1, [2, 2]), 2, 1)
 
 
 def test_encoder_weights_none_means_random_weights():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import linalg, ndimage
 from torch import Tensor
 
 from common.io.live_picture import WHITE, LivePicture, find_live_pictures
@@ -42,8 +42,8 @@ class Overview:
         inside = ndimage.binary_erosion(self.lit, iterations=2).astype(np.float32)
 
         def mean(sigma: float) -> np.ndarray:
-            weights = ndimage.gaussian_filter(inside, sigma, mode="constant")
-            return ndimage.gaussian_filter(self.brightness * inside, sigma, mode="constant") / (weights + 1e-6)
+            rows, columns = (_blur(length, sigma) for length in inside.shape)
+            return rows @ (self.brightness * inside) @ columns / (rows @ inside @ columns + 1e-6)
 
         diameters = [share * self.width for share in _DISC_SHARES]
         contrast = np.stack([(mean(diameter / 4) - mean(diameter / 2)) * inside for diameter in diameters])
@@ -71,6 +71,13 @@ class Overview:
         distance = np.hypot(rows - circle.row, columns - circle.column) / (circle.diameter / 2)
         ring = (distance > 1.1) & (distance < 1.5)
         return bool(self.lit[ring].sum() > 0.55 * ring.sum())
+
+
+def _blur(length: int, sigma: float) -> np.ndarray:
+    """A Gaussian blur along one axis as a matrix, which at these widths is many times as fast as a filter."""
+    distance = np.arange(length, dtype=np.float32)
+    weights = np.exp(-0.5 * (distance / max(sigma, 0.1)) ** 2) * (distance <= int(4 * sigma + 0.5))
+    return linalg.toeplitz(weights / (2 * weights.sum() - 1))
 
 
 def photographs(picture: Tensor) -> list[tuple[tuple[slice, ...], Tensor]]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from common import io
 from common.data import Task
+from common.data.memory import signature
 from common.engines.hardware import Hardware
 from common.engines.inferers.mirrored import SearchingInferer
 from common.engines.inferers.stock import OnSlices, as_probabilities
@@ -106,6 +107,7 @@ class Predictor:
         self.network = network
         self.task = task
         self.preprocessing = AlignedPreprocessing(preprocessing, has_labels=False)
+        self._signature = signature(self.preprocessing)
         self.inferer = self._fitted(inferer)
         self.postprocessing = AlignedPostprocessing(postprocessing)
         given = {column for measure in measurements for column in measure.columns}
@@ -188,7 +190,7 @@ class Predictor:
             return Output(np.stack([frame.classes for frame in frames]), doubts, np.stack(maps, 1) if maps else None)
         # Changing every module's mode takes milliseconds.
         with unwrapped(), eval_mode(self.network) if self.network.training else torch.no_grad():
-            data = self.preprocessing({"image": scan, "doubts": []})
+            data = self._preprocessed(scan)
             scores = self._scores(plain(data["image"]), evidence, data["doubts"])
             if not scores.sum().isfinite():
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
@@ -230,6 +232,13 @@ class Predictor:
         if prediction.probabilities is None:
             raise DgsegError("This prediction has no probabilities. Segment with probabilities=True.")
         write_probabilities(path, prediction.probabilities, prediction.scan)
+
+    def _preprocessed(self, scan: io.Scan) -> dict[str, Any]:
+        """A labelled case is predicted at each validation, and by each run of a benchmark."""
+        memory = self.task.memory
+        key = self._signature and (self._signature, scan.name) if memory.holds(scan.name, scan) else None
+        data = memory.recall(key, lambda: self.preprocessing({"image": scan, "doubts": []}))
+        return data | {"doubts": list(data["doubts"])} | ({"image": data["image"].clone()} if key else {})
 
     def _scores(self, image: Tensor, evidence: Evidence | None, doubts: list[str]) -> Tensor:
         run = evidence.infer if evidence else getattr(self.network, "infer", self.network)

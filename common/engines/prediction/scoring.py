@@ -29,9 +29,9 @@ class LabelledScan:
         self.task = task
         self.site = case.get("site", "")
         self.name = case.get("case") or io.case_name(case["image"])
-        self.scan = task.read_scan(case["image"])
+        self.scan, label = task.read_labelled(case)
         # A label saved as its bounding box must not hide the false positives outside it.
-        self.label = io.pad_to_cover(task.read_label(case["label"], self.scan), self.scan.shape, self.scan.affine)
+        self.label = io.pad_to_cover(label, self.scan.shape, self.scan.affine)
 
     def predict(self, predictor: Predictor) -> io.Mask:
         return io.Mask(predictor.classify(self.scan), self.scan.affine)
@@ -167,4 +167,4 @@ class Evaluator(CaseEngine):
 
     def _predict_partner(self, case: Mapping[str, Any]) -> None:
         if other := partner(case, self.cases):
-            self.predictor.classify(self.predictor.task.read_scan(other["image"]))
+            self.predictor.classify(self.predictor.task.read_labelled(other)[0])

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy import optimize, special, stats
 
-from common.arguments import as_count
+from common.arguments import as_count, as_flag
 from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import ShapeLimits, shapes_of
 from common.engines.prediction.predictor import Predictor
@@ -36,6 +36,8 @@ _FEWEST_SITES_TO_LEAVE_ONE_OUT = 3
 _NEW_SITE_QUANTILE = 0.8
 # What leaving one out gives on four polyp sites, and on four fundus sites.
 _USUAL_NEW_SITE_NOVELTY = 1.5
+# A model that fails on every validation case has all its results marked, whatever their novelty.
+_CASES_FOR_A_FAILED_MODEL = 16
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ class Calibrator:
     Args:
         most_cases: of each of the two lists, no more are used, taken from each site in turn.
         start: the weights that the run began with, whose calibration serves if validation is too small.
+        is_wanted: False saves the time, in an experiment whose bundle will not be used.
 
     Example:
         ``Calibrator(predictor, split.train, split.validation)().save(bundle_root)``
@@ -153,33 +156,41 @@ class Calibrator:
         *,
         most_cases: int = 256,
         start: StartingPoint | None = None,
+        is_wanted: bool = True,
     ) -> None:
         self.predictor = predictor
         self.training = training
         self.validation = validation
         self.most_cases = as_count(most_cases, "most_cases")
         self.earlier = start.calibration if start else None
+        self.is_wanted = as_flag(is_wanted, "calibrate")
 
     def __call__(self) -> Calibration | None:
+        if not self.is_wanted:
+            logger.info("No calibration was asked for, so every result of this bundle will be marked for review.")
+            return None
         if len({case.get("patient", case["image"]) for case in self.validation}) >= FEWEST_VALIDATION_CASES:
-            calibration = fit_calibration(self._observe(self.training), self._observe(self.validation))
+            validation = self._observe(self.validation, self.most_cases)
+            is_usable = (validation.dice >= FAILING_DICE).any()
+            most_cases = self.most_cases if is_usable else min(self.most_cases, _CASES_FOR_A_FAILED_MODEL)
+            calibration = fit_calibration(self._observe(self.training, most_cases), validation)
             logger.info(f"Calibrated the review flag on {calibration.validation_cases} validation cases.")
             return calibration
         if self.earlier:
             logger.info("With so few patients, the review flag keeps the limits of the bundle that was fine-tuned.")
-            return carry_calibration(self.earlier, self._observe(self.training))
+            return carry_calibration(self.earlier, self._observe(self.training, self.most_cases))
         logger.warning(
             f"With under {FEWEST_VALIDATION_CASES} validation patients, the bundle gets no calibration, so every one "
             "of its results will be marked for review."
         )
         return None
 
-    def _observe(self, cases: Sequence[Case]) -> Observations:
+    def _observe(self, cases: Sequence[Case], most_cases: int) -> Observations:
         by_site: dict[str, list[Case]] = {}
         for index in np.random.default_rng(0).permutation(len(cases)):
             by_site.setdefault(cases[index].get("site", ""), []).append(cases[index])
         in_turn = [case for turn in itertools.zip_longest(*by_site.values()) for case in turn if case]
-        chosen = in_turn[: max(self.most_cases, len(by_site))]
+        chosen = in_turn[: max(most_cases, len(by_site))]
         rows = []
         with progress_bar("Calibrating", len(chosen), "case") as bar:
             for case in chosen:

@@ -44,6 +44,15 @@ class MethodHandler:
         # The trainer attaches its handlers before it has its network and its loss.
         engine.add_event_handler(Events.STARTED, self._take_over)
         engine.add_event_handler(Events.ITERATION_STARTED, self._start_phases)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._after_last_epoch)
+
+    @property
+    def step_number(self) -> int:
+        return self.engine.state.iteration - 1
+
+    @property
+    def batch_sites(self) -> list[int]:
+        return self._last_sites.tolist()
 
     @property
     def in_colour(self) -> bool:
@@ -80,9 +89,15 @@ class MethodHandler:
             engine.inferer, engine.loss_function = cast(Any, self._forward), self._total
 
     def _start_phases(self) -> None:
+        if self.step_number == 0:
+            self.network.before_training(cast(Training, self))
         for name, start in self.phase_starts.items():
-            if self.engine.state.iteration - 1 == start:
+            if self.step_number == start:
                 self.network.start_phase(name, cast(Training, self))
+
+    def _after_last_epoch(self) -> None:
+        if self.engine.state.epoch == self.engine.state.max_epochs:
+            self.network.before_validation(cast(Training, self))
 
     def _prepared(self, data: Mapping[str, Any]) -> Batch:
         engine = self.engine
@@ -118,6 +133,7 @@ class MethodHandler:
             return self.criterion(logits, label)
 
         batch = self.network.augment(self._prepared(self.engine.state.batch), self.in_colour)
+        self._last_sites = batch["site"]
         self.terms = self.network.losses(batch, criterion)
         return seen[0]
 

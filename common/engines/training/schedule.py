@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+USUAL_EPOCHS = 4
+
 
 @dataclass(frozen=True)
 class PolynomialDecay:

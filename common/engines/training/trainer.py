@@ -21,7 +21,7 @@ from common.arguments import as_count
 from common.data import PatchSampler
 from common.engines import processes
 from common.engines.hardware import Hardware
-from common.engines.training.schedule import phase_starts
+from common.engines.training.schedule import USUAL_EPOCHS, phase_starts
 from common.errors import DgsegError
 from common.losses.stock import as_criterion
 from common.methods.base import Batch, Criterion, Method
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 # Separate streams of random numbers, so that a method's own draws never change the batches.
 _BATCHES, _PHASES, _SOURCE_IMAGES = range(3)
 _STEPS_BETWEEN_LOSS_CHECKS = 10
+_STEPS_WORTH_VALIDATING = 50
 
 
 def seed_weights(seed: int) -> None:
@@ -51,7 +52,8 @@ class Trainer(engines.Trainer):
         schedule: the factor on the learning rate, from the step and ``max_steps``.
         augmentation: dictionary transforms. Ours get the whole batch, and MONAI's one sample at a time.
         loss_function: ours, or one of MONAI's or torch's, which is then applied at each scale.
-        max_epochs: the run is cut into this many equal parts, and handlers validate after each.
+        max_epochs: the run is cut into this many equal parts, and handlers validate after each. None is
+            four, or fewer in a run so short that validating would be most of it.
         encoder_rate: a factor on the learning rate of the backbone's pretrained layers.
         max_gradient_norm: gradients are clipped to this, unless it is None.
 
@@ -73,7 +75,7 @@ class Trainer(engines.Trainer):
         optimizer: Callable[[Iterable[Any]], Optimizer],
         schedule: Callable[[int, int], float],
         max_steps: int,
-        max_epochs: int = 1,
+        max_epochs: int | None = 1,
         hardware: Hardware | None = None,
         seed: int = 0,
         encoder_rate: float = 1.0,
@@ -108,6 +110,8 @@ class Trainer(engines.Trainer):
             lambda parameters: self._create_optimizer(optimizer, parameters, encoder_rate)
         )
         self.gradient_scaler = torch.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
+        if max_epochs is None:
+            max_epochs = min(USUAL_EPOCHS, math.ceil(self.max_steps / _STEPS_WORTH_VALIDATING))
         epoch_length = math.ceil(self.max_steps / as_count(max_epochs, "max_epochs"))
         super().__init__(
             device=self.hardware.device,
@@ -120,6 +124,7 @@ class Trainer(engines.Trainer):
         # After the check, which waits for a GPU to catch up, and before the handlers.
         self.add_event_handler(Events.ITERATION_COMPLETED, self._count_time)
         self.add_event_handler(Events.EPOCH_COMPLETED, self.check_weights)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._in_first_process, network.before_validation)
         self._register_handlers(train_handlers)
         self.add_event_handler(Events.ITERATION_COMPLETED(once=self.max_steps), Engine.terminate_epoch)
 
@@ -256,6 +261,12 @@ class Trainer(engines.Trainer):
                 "--network_def#backbone#in_channels."
             )
 
+    def _in_first_process(self, prepare: Callable[["Trainer"], None]) -> None:
+        """Let the method change its weights outside a step, and give every process the result."""
+        if processes.is_first():
+            prepare(self)
+        processes.copy_from_first(list(self.network.state_dict().values()))
+
     def _phases_before(self, step: int) -> list[str]:
         return [name for name, start in self.phase_starts.items() if start < step]
 
@@ -304,6 +315,8 @@ class Trainer(engines.Trainer):
         self.sampler.dataset[0]  # Loads every case, which is no part of a step's time.
         for step in itertools.count(self.state.iteration):
             self._step_began = time.perf_counter()
+            if step == 0:
+                self._in_first_process(self.network.before_training)
             for number, (name, start) in enumerate(self.phase_starts.items()):
                 if step == start:
                     logger.info(f"Step {step}: starting the {name} phase.")
