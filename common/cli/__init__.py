@@ -30,6 +30,8 @@ def _predict(arguments: argparse.Namespace) -> int:
         config = open_config(bundle, "inference.json", **settings, **options)
         if arguments.series is not None:  # Past the config, which may have no such entry.
             config.get_parsed_content("evaluator").series = arguments.series
+        if arguments.masks:
+            config.get_parsed_content("evaluator").masks = True
         config.get_parsed_content("inference")
     return 0
 
@@ -56,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dgseg {common.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    predict = commands.add_parser("predict", help="segment files, folders or DICOM series")
+    predict = commands.add_parser("predict", help="segment images, videos, folders or DICOM series")
     predict.set_defaults(command=_predict)
     predict.add_argument("bundle", metavar="BUNDLE", help="a built-in name, or a trained bundle's folder or zip")
     predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="folders are searched to any depth")
@@ -65,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
     predict.add_argument("--no-previews", dest="previews", action="store_false", help="write no outline pictures")
     predict.add_argument("--probabilities", action="store_true", help="also write each class's probability map")
+    predict.add_argument("--masks", action="store_true", help="for a video, also write each frame's mask")
     predict.add_argument(
         "--with",
         dest="with_bundles",

@@ -5,7 +5,7 @@ import sys
 from tqdm import tqdm
 
 
-def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
+def progress_bar(description: str, total: int | None, unit: str, initial: int = 0) -> tqdm:
     """A bar with the time left. Into a log file it writes twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(

@@ -22,7 +22,10 @@ PICTURE_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".tga", ".pcx", ".psd"),  # These are not read, and must fail where the user sees it.
 )
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv", ".webm", ".m4v")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".avi", ".mov", ".mpg", ".mpeg", ".mkv", ".wmv", ".webm", ".m4v"),
+    *(".ts", ".mts", ".m2ts", ".vob", ".flv", ".m2v", ".h264", ".h265", ".hevc"),
+)
 IMAGE_SUFFIXES = VOLUME_SUFFIXES + PICTURE_SUFFIXES + DICOM_SUFFIXES + VIDEO_SUFFIXES
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "system volume information"}
 

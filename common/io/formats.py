@@ -25,7 +25,7 @@ _SIGNATURES = {
     "nrrd": rb"NRRD000\d",
     "metaimage": rb"ObjectType *= *Image|NDims *=",
     "picture": rb"(?s).{4}ftyp(avif|hei[cx]|mif1)",
-    "video": rb"(?s).{4}ftyp|RIFF.{4}AVI |\x1a\x45\xdf\xa3",
+    "video": rb"(?s).{4}ftyp|RIFF.{4}AVI |\x1a\x45\xdf\xa3|\0\0\x01[\xb3\xba]|\x30\x26\xb2\x75",
 }
 _SUFFIXES = {
     "nifti": NIFTI_SUFFIXES,

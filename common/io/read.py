@@ -56,7 +56,10 @@ def read_scan(
         return scan if kind == "picture" else _checked_volume(scan, kind, rule)
     found = file_format(path)
     if found == "video":
-        raise DgsegError(f"{path} is a video, which is not read. Export its frames as pictures.")
+        remedy = "Segment it with `dgseg predict` or segment_video, and to train, save its frames as pictures"
+        raise DgsegError(
+            f"{path} is a video, and not {KINDS[kind]}. {remedy if kind == 'picture' else 'Check the bundle'}."
+        )
     if kind == "picture":
         if found in VOLUME_FORMATS:
             raise DgsegError(f"{path} is a volume, but this bundle takes a picture. Check the bundle.")

@@ -68,11 +68,13 @@ class ComponentCount(_OfClasses):
         live = frame.live_picture if self.live_picture else None
         if live and live.is_framed:
             region = (region & live.inside)[live.box]
+        gap, least = round(self.min_gap * min(region.shape)), self.min_share * region.size
+        region = region[tuple(extent(region, axis) for axis in range(region.ndim))]  # The rest would only take time.
         _, sizes = components(region, corners=True)
-        if len(sizes) > 1 and (gap := round(self.min_gap * min(region.shape))) > 1:
+        if len(sizes) > 1 and gap > 1:
             joined, _ = components(ndimage.maximum_filter(region, gap), corners=True)
             sizes = np.bincount(joined[region])[1:]
-        return int(np.count_nonzero(sizes >= self.min_share * region.size))
+        return int(np.count_nonzero(sizes >= least))
 
 
 class AreaShare(_OfClasses):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _SLAB_VOXELS = 2**23
+_LARGE_PICTURE = 640 * 512
 
 
 def resize_planes(planes: Tensor, size: Sequence[int]) -> Tensor:
@@ -29,8 +30,18 @@ def slabs(depth: int, *planes: Sequence[int]) -> list[slice]:
     return [slice(start, start + thickness) for start in range(0, depth, thickness)]
 
 
+def _is_large_picture(image: np.ndarray, shape: Sequence[int]) -> bool:
+    """Such a one is shrunk as bytes, which is several times faster and errs by under one grey level."""
+    is_shareable = image.flags.writeable and min(image.strides) > 0
+    return (
+        image.dtype == np.uint8 and is_shareable and math.prod(image.shape[1:]) > max(_LARGE_PICTURE, math.prod(shape))
+    )
+
+
 def resize(image: np.ndarray, shape: Sequence[int]) -> Tensor:
     """``(channels, ...)`` of any type and strides to float32 ``(channels, *shape)``."""
+    if len(shape) == 2 and _is_large_picture(image, shape):
+        return resize_planes(torch.from_numpy(image)[None], shape)[0].contiguous().float()
     if len(shape) == 2:
         return resize(image[:, None], (1, *shape))[:, 0]
     result = torch.empty(*image.shape[:2], *shape[1:])
@@ -47,7 +58,9 @@ def most_likely_class(scores: Tensor, shape: Sequence[int]) -> np.ndarray:
         return most_likely_class(scores[:, None], (1, *shape))[0]
     # Only the lead over the background matters, which saves resizing one channel.
     leads = _resize_depth(scores[1:] - scores[:1], shape[0])
-    classes = np.empty(shape, np.uint8)
+    classes = np.zeros(shape, np.uint8)
+    if leads.max() <= 0:
+        return classes
     for slab in slabs(shape[0], shape[1:]):
         best, *others = resize_planes(leads[:, slab], shape[1:]).cpu().numpy()
         classes[slab] = best > 0

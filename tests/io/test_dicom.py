@@ -198,7 +198,7 @@ def test_jpeg_in_dicom_has_the_colours_of_the_jpeg(tmp_path):
 
 
 def test_what_is_not_a_photograph_is_refused(tmp_path):
-    with refused("video", "MPEG-4"):
+    with refused("cannot be read as a video"):
         colours(tmp_path, encapsulated(bytes(8), uid.MPEG4HP41))
     with refused("is CT"):
         colours(tmp_path, ct_slices()[0])

@@ -1,11 +1,11 @@
 """From one image to one mask: the path that every interface shares."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,11 +24,15 @@ from common.engines.prediction.plausibility import cut_doubts, implausible_shape
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.io.probabilities import write_probabilities
+from common.io.video import open_video
 from common.methods import Method
 from common.metrics import measurements_of
 from common.store.weights import weights_digest
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
+
+if TYPE_CHECKING:
+    from common.engines.prediction.video.stream import VideoPrediction
 
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
 Assessment = dict[str, str | float | None]
@@ -153,7 +157,27 @@ class Predictor:
             scan = image
         else:
             scan = io.scan_from_array(image, self.task.kind, affine, channels=self.task.channels, rule=self.task.rule)
+        if scan.is_clip:
+            from common.engines.prediction.video.clip import segment_clip
+
+            return segment_clip(self, scan, probabilities=probabilities)
         return self.judge(scan, *self.assess(scan, probabilities=probabilities))
+
+    def segment_video(
+        self,
+        video: str | PathLike[str] | Iterable[np.ndarray],
+        *,
+        rate: float | None = None,
+        probabilities: bool = False,
+    ) -> "VideoPrediction":
+        """Segment a video file, a DICOM clip or a stream of picture arrays, as the result is iterated over.
+
+        Args:
+            rate: of arrays, how many come in a second. The default is 25.
+        """
+        from common.engines.prediction.video.stream import VideoPrediction
+
+        return VideoPrediction(self, open_video(video, rate=rate, rule=self.task.rule), probabilities=probabilities)
 
     def assess(self, scan: io.Scan, *, probabilities: bool = False) -> tuple[Output, Assessment, list[str]]:
         """Run the network on ``scan``, and have the calibration give its figures and its suspicions."""

@@ -1,11 +1,15 @@
 """Segmenting many inputs into one results folder."""
 
 import logging
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from monai.bundle import ConfigParser
 
 from common import io
@@ -13,16 +17,17 @@ from common.arguments import as_flag, as_path
 from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.inputs import distinct_names
 from common.engines.prediction.loading import joined, member_folders
-from common.engines.prediction.predictor import Prediction, Predictor
+from common.engines.prediction.predictor import Predictor
 from common.engines.prediction.results.cells import columns_of, input_cells, prediction_cells
 from common.engines.prediction.results.fingerprints import config_digest, input_digest, outline_digest, settings_digest
 from common.engines.prediction.results.folder import TABLE, open_results, own_paths
 from common.engines.prediction.results.journal import Record
 from common.engines.prediction.results.ledger import Result
-from common.engines.prediction.workers import map_in_threads
+from common.engines.prediction.workers import map_in_threads, torch_threads
 from common.errors import DgsegError
 from common.io.files import real_path, writing
 from common.io.probabilities import probabilities_suffix
+from common.io.video import is_video, open_video
 from common.store.configs import open_config
 from common.store.unpacking import sha256
 
@@ -37,6 +42,7 @@ class Segmenter(CaseEngine):
     Args:
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
         probabilities: also write each class's probability, on the input's grid, to ``probabilities/``.
+        masks: also write the masks of a video, which otherwise gets only its tables and previews.
         with_bundles: other bundles of the task, whose probabilities are averaged with the predictor's.
         series: which series of a DICOM study to take: its number, its UID or a pattern for its description.
         config: the config that built the predictor. An input is segmented again if that has changed.
@@ -54,6 +60,7 @@ class Segmenter(CaseEngine):
         nifti: bool = False,
         previews: bool = True,
         probabilities: bool = False,
+        masks: bool = False,
         with_bundles: Any = (),
         series: str | int | None = None,
         config: ConfigParser | None = None,
@@ -66,14 +73,13 @@ class Segmenter(CaseEngine):
         self.nifti = as_flag(nifti, "nifti")
         self.previews = as_flag(previews, "previews")
         self.probabilities = as_flag(probabilities, "probabilities")
+        self.masks = as_flag(masks, "masks")
         self.series = series
         self._names = distinct_names(inputs, predictor.task.channels)
         configs = [config, *(open_config(member, "inference.json") for member in members)]
         self._configs = [config_digest(each) for each in configs if each is not None]
         self._not_images = getattr(inputs, "not_images", 0)
         self._columns = columns_of(predictor)
-        wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
-        self._file_columns = [column for column, is_wanted in wanted.items() if is_wanted]
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.predictor.require_weights()
@@ -109,10 +115,14 @@ class Segmenter(CaseEngine):
 
     def _segment_all(self, global_epoch: int) -> None:
         self._pending = {}
+        self._threads, self._one_video, self._stop = torch.get_num_threads(), threading.Lock(), threading.Event()
         with open_results(self.folder, self._columns, set(map(real_path, self.cases))) as self._results:
             try:
                 with map_in_threads(self._result, self.predictor, self.cases) as self._pending:
-                    super().run(global_epoch)
+                    try:
+                        super().run(global_epoch)
+                    finally:
+                        self._stop.set()  # Cases that have begun are finished, but a video may take an hour.
             except KeyboardInterrupt:
                 done = [future for future in self._pending.values() if future.done() and not future.cancelled()]
                 self.rows += [self._record(future.result()) for future in done if not future.exception()]
@@ -140,27 +150,48 @@ class Segmenter(CaseEngine):
     def _result(self, predictor: Predictor, case: Path) -> Result:
         # Before it is read, so that an input which changes meanwhile is not taken for finished.
         source = input_digest(case, self._own_paths, predictor.task.channels)
-        if record := self._results.finished(case, source, self._settings, self._file_columns):
+        is_stream = predictor.task.kind == "picture" and self.series is None and is_video(case)
+        if record := self._results.finished(case, source, self._settings, self._file_columns(is_stream)):
             return Result(record, is_skipped=True)
         cells = input_cells(predictor, str(case))
         try:
-            prediction = predictor.segment(case, series=self.series, probabilities=self.probabilities)
-            drafts = self._write_drafts(predictor, prediction)
+            found, drafts = (self._segment_video if is_stream else self._segment_image)(predictor, case)
+        except CancelledError:
+            raise
         except _FolderError as error:
             with writing(self.folder):
                 raise error.fault from None
         except Exception as error:
             reason = str(error) if isinstance(error, DgsegError) else f"{case}: {type(error).__name__}: {error}"
             return Result(Record(cells | {"status": "failed", "reason": reason}, source, self._settings))
-        cells |= prediction_cells(prediction)
+        cells |= found
         cells |= {column: draft.name for column, draft in drafts.items()}
         files = {draft.name: sha256(draft) for draft in drafts.values()}
         record = Record(cells, source, self._settings, outline_digest(drafts["output"]), files)
         return Result(record, self._names[case], drafts)
 
-    def _write_drafts(self, predictor: Predictor, prediction: Prediction) -> dict[str, Path]:
+    def _file_columns(self, is_stream: bool) -> list[str]:
+        wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
+        if is_stream:
+            wanted |= {"frames": True, "findings": True, "video": self.previews, "masks": self.masks}
+        return [column for column, is_wanted in wanted.items() if is_wanted]
+
+    def _segment_video(self, predictor: Predictor, case: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+        from common.engines.prediction.video.files import VideoFiles
+
+        video = open_video(case, rule=predictor.task.rule)
+        options = {name: getattr(self, name) for name in ("previews", "masks", "probabilities", "nifti")}
+        files = VideoFiles(predictor, video, self._results.draft, **options)
+        # One video keeps every core busy.
+        with self._one_video, torch_threads(self._threads), _folder_faults():
+            files.write(self._stop)
+        counts = {"frame_count": files.result.frame_count, "finding_count": len(files.result.findings)}
+        return prediction_cells(files.result) | counts, files.drafts
+
+    def _segment_image(self, predictor: Predictor, case: Path) -> tuple[dict[str, Any], dict[str, Path]]:
+        prediction = predictor.segment(case, series=self.series, probabilities=self.probabilities)
         drafts = {"output": self._results.draft(io.mask_suffix(prediction.scan, self.nifti))}
-        try:
+        with _folder_faults():
             predictor.save(prediction, drafts["output"], self.nifti)
             if self.previews:
                 drafts["preview"] = self._results.draft(".png")
@@ -174,11 +205,17 @@ class Segmenter(CaseEngine):
             if self.probabilities:
                 drafts["probabilities"] = self._results.draft(probabilities_suffix(prediction.scan))
                 predictor.save_probabilities(prediction, drafts["probabilities"])
-        except DgsegError as error:
-            if isinstance(error.__cause__, OSError):
-                raise _FolderError(error.__cause__) from error
-            raise
-        return drafts
+        return prediction_cells(prediction), drafts
+
+
+@contextmanager
+def _folder_faults() -> Iterator[None]:
+    try:
+        yield
+    except DgsegError as error:
+        if isinstance(error.__cause__, OSError):
+            raise _FolderError(error.__cause__) from error
+        raise
 
 
 class _FolderError(Exception):

@@ -29,7 +29,7 @@ from common.io.series_rule import SeriesRule
 MAX_CLIP_PIXELS = 2**30
 _IDENTITY = ("SeriesInstanceUID", "SOPInstanceUID", "ImagePositionPatient")
 # pydicom tries GDCM first, which is the least strict about damaged data; it is left with lossless JPEG.
-_DECODERS = {
+DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
@@ -136,18 +136,24 @@ def _picture(frames: list[Frame], path: Path) -> Scan:
         raise DgsegError(f"{path} is {first.Modality}, but this bundle takes a photograph. Check the bundle.")
     if len(frames) > frames[0].count:
         raise DgsegError(f"{path} holds several DICOM pictures. Give them as files, one a case.")
-    _check_not_video(frames[0].path, first)
     shape = (len(frames), first.Rows, first.Columns)
     check_picture_size(shape[1:], path)
-    if np.prod(shape) > MAX_CLIP_PIXELS:
-        raise DgsegError(f"{path} is {describe(shape)}, over {MAX_CLIP_PIXELS:,} pixels. Export a shorter clip.")
+    if not fits_in_memory(frames):
+        raise DgsegError(
+            f"{path} is {describe(shape)}, over {MAX_CLIP_PIXELS:,} pixels. Export a shorter clip, or give the file "
+            "to `dgseg predict`, which reads a clip of any length."
+        )
+    if is_mpeg(frames[0]):
+        from common.io.dicom.clips import read_mpeg
+
+        return read_mpeg(DicomHeader(tuple(frames)), str(path))
     planes = np.empty((3, *shape), np.uint8 if first.BitsAllocated <= 8 else np.int32)
-    _decode(frames, _colours, planes.swapaxes(0, 1))
+    _decode(frames, colours, planes.swapaxes(0, 1))
     pixels, notes = to_bytes(planes, path, is_colour=first.get("SamplesPerPixel") == 3)
     return Scan(pixels if len(frames) > 1 else pixels[:, 0], None, str(path), DicomHeader(tuple(frames)), notes)
 
 
-def _colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
+def colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
     """Channels first, or one grey plane. pydicom has already turned YBR into RGB."""
     if frame.dataset.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, frame.dataset)[..., :3]
@@ -156,10 +162,13 @@ def _colours(stored: np.ndarray, frame: Frame) -> np.ndarray:
     return np.moveaxis(stored, 2, 0) if stored.ndim == 3 else _bright_is_high(stored, frame.dataset)
 
 
-def _check_not_video(path: Path, dataset: Dataset) -> None:
-    syntax = dataset.file_meta.get("TransferSyntaxUID")
-    if syntax in uid.MPEGTransferSyntaxes:
-        raise DgsegError(f"{path} is video ({syntax.name}), which is not read. Export its frames as pictures.")
+def is_mpeg(frame: Frame) -> bool:
+    """Whether its file holds one stream of MPEG or HEVC video."""
+    return frame.dataset.file_meta.get("TransferSyntaxUID") in uid.MPEGTransferSyntaxes
+
+
+def fits_in_memory(clip: Sequence[Frame]) -> bool:
+    return len(clip) * clip[0].dataset.Rows * clip[0].dataset.Columns <= MAX_CLIP_PIXELS
 
 
 def _decode(frames: list[Frame], convert: Callable[[np.ndarray, Frame], np.ndarray], out: np.ndarray) -> None:
@@ -174,7 +183,7 @@ def _decode(frames: list[Frame], convert: Callable[[np.ndarray, Frame], np.ndarr
                 implicit, _ = dataset.original_encoding
                 bare = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
                 dataset.file_meta.TransferSyntaxUID = bare
-            decoder = _DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")
+            decoder = DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")
             planes = iter_pixels(dataset, decoding_plugin=decoder)
             for index, plane in zip(range(len(wanted)), planes, strict=True):
                 out[wanted[index]] = convert(plane, frames[wanted[index]])

@@ -1,11 +1,14 @@
 """The columns of results.csv, and what a prediction puts in them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from common.engines.prediction.predictor import Prediction, Predictor
 from common.engines.prediction.results.origin import ORIGIN, origin_of
+
+if TYPE_CHECKING:
+    from common.engines.prediction.video.stream import VideoPrediction
 
 _COLUMNS = ["input", "output", "status", "reason", "preview", "bundle"]
 
@@ -22,7 +25,7 @@ def input_cells(predictor: Predictor, name: str) -> dict[str, Any]:
     return dict.fromkeys(columns_of(predictor)) | {"input": name, "bundle": " ".join(predictor.name)} | origin_of()
 
 
-def prediction_cells(prediction: Prediction) -> dict[str, Any]:
+def prediction_cells(prediction: "Prediction | VideoPrediction") -> dict[str, Any]:
     figures = {column: _plain(value) for column, value in (prediction.measurements | prediction.assessment).items()}
     return {"status": prediction.status, "reason": prediction.reason} | origin_of(prediction.scan) | figures
 

@@ -105,12 +105,14 @@ class Ledger:
         """Name the drafts after the row that they take over, or else with the first name that is free for all."""
         new = result.record
         suffixes = {column: "".join(draft.suffixes) for column, draft in result.drafts.items()}
+        # A video's output is its table of frames, which lies in the folder of the later column.
+        folders = {draft: FOLDERS[column] for column, draft in result.drafts.items()}
         name = os.fsencode(result.name)[-_MOST_NAME_BYTES:].decode(errors="ignore")
         own = [PurePosixPath(heir.output).name.removesuffix(suffixes["output"])] if heir and heir.output else []
         # If the result is the same, a file that a person changed stays as it is, in the row that it belongs to.
         staying = [heir.cells.get(column) for column in FOLDERS] if heir and heir.is_repeated_by(new) else []
         for stem in itertools.chain(own, [name], (f"{name}-{number}" for number in itertools.count(2))):
-            names = {column: f"{FOLDERS[column]}/{stem}{suffix}" for column, suffix in suffixes.items()}
+            names = {column: f"{folders[draft]}/{stem}{suffixes[column]}" for column, draft in result.drafts.items()}
             cells = new.cells | names
             replaced = {column for column in names if self._may_write(new, column, cells, heir)}
             if all(column in replaced or names[column] in staying for column in names):
@@ -163,7 +165,7 @@ class Ledger:
 
     def _files(self, row: Row) -> list[str]:
         """In lower case, as the folder may be copied to a file system that ignores case."""
-        return [name.casefold() for column in FOLDERS if (name := self.table.get(row, column))]
+        return list({name.casefold() for column in FOLDERS if (name := self.table.get(row, column))})
 
     def _key(self, path: str) -> str:
         """The same for an input however its folder was spelled."""

@@ -14,6 +14,7 @@ from common.store.unpacking import sha256
 
 # The columns that name a file, and the folder of each.
 FOLDERS = {"output": "masks", "preview": "previews", "probabilities": "probabilities"}
+FOLDERS |= {"frames": "frames", "findings": "findings", "video": "previews", "masks": "masks"}  # Those of a video.
 _STATUSES = ("ok", "review", "failed")
 _SUPERSEDED = "superseded"
 _NOTE = "A later row of this input holds instead. The status was '{}'."
