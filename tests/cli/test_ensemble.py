@@ -103,7 +103,7 @@ def marking(model, columns, *doubts):
     return member
 
 
-@pytest.mark.parametrize("shape", [(40, 60), (2, 40, 60)])
+@pytest.mark.parametrize("shape", [(40, 60), (5, 40, 60)])
 @pytest.mark.parametrize(
     ("third", "agreement", "status"), [(slice(22, 42), 0.9, "ok"), (slice(35, 55), 0.25, "review")]
 )

@@ -84,7 +84,10 @@ def test_one_good_frame_does_not_make_a_finding_ok(finder):
     blurred = ndimage.gaussian_filter(frame(HERE), (3, 3, 0))
     video, _ = run(finder, [blurred] * 4 + [frame(HERE)] + [frame()] * 9)
     (finding,) = video.findings
-    assert (finding.best_frame, finding.status) == (4, "review") and "4 of 5. Frame 0: The frame is blurred" in finding.reason
+    assert (finding.best_frame, finding.status) == (
+        4,
+        "review",
+    ) and "4 of 5. Frame 0: The frame is blurred" in finding.reason
     assert video.doubts == ("Findings that need review: 1 of 1.",)
 
 

@@ -42,7 +42,7 @@ class FramePrediction(Prediction):
 
 @dataclass
 class Finding:
-    """Something that stayed in sight. Its ``box`` is that in its best frame, and it is ``ok`` if most of its frames are."""
+    """Something that stayed in sight, with its ``box`` in its best frame. It is ``ok`` if most of its frames are."""
 
     number: int
     structure: str
