@@ -1,6 +1,6 @@
 """The contract between a method and the trainer."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -78,7 +78,7 @@ class Method(nn.Module):
         published_options: the options that leave out what we added to the method's paper.
     """
 
-    published_options: ClassVar[Mapping[str, Any]] = {}
+    published_options: ClassVar[dict[str, Any]] = {}
     adapts_at_test_time = False
     fewest_sites = 1
     balances_sites = False

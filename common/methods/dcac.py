@@ -62,7 +62,7 @@ class DCAC(Method):
     """
 
     needs_own_losses = True
-    published_options: ClassVar = {"refit_predictor": False}
+    published_options: ClassVar[dict[str, Any]] = {"refit_predictor": False}
 
     def __init__(
         self,

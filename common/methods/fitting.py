@@ -30,7 +30,7 @@ class WithFittedNorms(Method):
         fit_norms: False leaves the norms fresh, as the papers do. So does an encoder that is not pretrained.
     """
 
-    published_options: ClassVar = {"fit_norms": False}
+    published_options: ClassVar[dict[str, Any]] = {"fit_norms": False}
 
     def __init__(
         self, backbone: Backbone, num_classes: int, num_sites: int, *, fit_norms: bool = True, **options: Any

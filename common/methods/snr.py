@@ -39,7 +39,11 @@ class Restituted(WithFittedNorms):
     """
 
     needs_own_losses = True
-    published_options: ClassVar = {"fit_norms": False, "scale_losses": False, "snr_stages": RESIDUAL_STAGES}
+    published_options: ClassVar[dict[str, Any]] = {
+        "fit_norms": False,
+        "scale_losses": False,
+        "snr_stages": RESIDUAL_STAGES,
+    }
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ class RestitutedAndWhitened(Whitened, Restituted):
     See :class:`Whitened`, :class:`Restituted` and :class:`ISW` for the other arguments.
     """
 
-    published_options: ClassVar = Restituted.published_options | {"isw_stages": RESIDUAL_STAGES}
+    published_options: ClassVar[dict[str, Any]] = Restituted.published_options | {"isw_stages": RESIDUAL_STAGES}
 
     def __init__(
         self,
@@ -45,4 +45,4 @@ class SRW(RestitutedAndWhitened, DeepAll):
 class DCACWithSRW(RestitutedAndWhitened, DCAC):
     """Those blocks, under DCAC's dynamic heads. It takes the options of both methods."""
 
-    published_options: ClassVar = RestitutedAndWhitened.published_options | DCAC.published_options
+    published_options: ClassVar[dict[str, Any]] = RestitutedAndWhitened.published_options | DCAC.published_options
