@@ -10,6 +10,10 @@ class DgsegError(ValueError):
     """A fault in a user's files or settings. The message names it, its cause and what to do."""
 
 
+class UnsuitableError(DgsegError):
+    """A DICOM input holds nothing that the bundle is for. Nothing need be wrong with it."""
+
+
 def require_own_package() -> None:
     """In an editable install, Python may give our modules a user's folder named ``common`` as their package."""
     folders = [Path(folder).resolve() for folder in sys.modules["common"].__path__]

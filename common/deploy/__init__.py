@@ -1,1 +1,1 @@
-"""The MONAI Deploy application. Only ``application`` needs the SDK."""
+"""The MONAI Deploy application and the service, on one job. Only ``application`` needs the SDK."""

@@ -48,7 +48,7 @@ class SegmentOperator(_JobOperator):
 
 
 class WriteOperator(_JobOperator):
-    """Writes the DICOM SEG and its report."""
+    """Writes the results as DICOM."""
 
     def setup(self, spec: OperatorSpec) -> None:
         spec.input("prediction")

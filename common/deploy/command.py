@@ -2,15 +2,18 @@
 
 import argparse
 import ctypes
+import json
 import logging
 import os
 import tempfile
-import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from common.arguments import SERIES_HELP
+from common.deploy.log import log_only_our_own_messages, without_message
+from common.deploy.status import EXIT_STATUSES, failure, status_of
 from common.entry_points import keep_freed_memory
 from common.errors import DgsegError
 
@@ -19,25 +22,38 @@ logger = logging.getLogger(__name__)
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
-    _log_only_our_own_messages()
+    log_only_our_own_messages()
+    os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
     keep_freed_memory()
     try:
-        load_cuda_runtime()
-        from common.deploy.application import SegmentationApp
-        from common.deploy.job import Job
-        from common.engines.prediction.loading import load_bundle
-
-        predictor = load_bundle(arguments.model, device=arguments.device)
-        with tempfile.TemporaryDirectory(prefix="dgseg-") as scratch:
-            job = Job(predictor, arguments.input, arguments.output, Path(scratch), series=arguments.series)
-            SegmentationApp(job).run()
-        job.conclude()
+        status = _run(arguments)
     except DgsegError as error:
-        logger.error(error)
-        return 1
+        status = failure(str(error))
+    except Exception as error:
+        status = failure(f"An unforeseen {without_message(error)}")
     except KeyboardInterrupt:
         return 130
-    return 0
+    if status["reason"]:
+        logger.error(status["reason"])
+    print(json.dumps(status), flush=True)
+    return EXIT_STATUSES[status["status"]]
+
+
+def _run(arguments: argparse.Namespace) -> dict[str, Any]:
+    load_cuda_runtime()
+    from common.deploy.application import SegmentationApp
+    from common.deploy.inbox import numbered_inputs
+    from common.deploy.job import Job
+    from common.engines.prediction.loading import load_bundle
+
+    predictor = load_bundle(arguments.model, device=arguments.device)
+    with tempfile.TemporaryDirectory(prefix="dgseg-") as folder:
+        scratch = Path(folder)
+        inputs = numbered_inputs(arguments.input, predictor.task.kind, scratch / "input")
+        logger.info(f"Segmenting {len(inputs)} input(s) with {' '.join(predictor.name)} on {predictor.hardware}.")
+        job = Job(predictor, inputs, arguments.output, scratch, series=arguments.series, rtstruct=arguments.rtstruct)
+        SegmentationApp(job).run()
+    return status_of(job)
 
 
 def load_cuda_runtime() -> None:
@@ -55,7 +71,7 @@ def load_cuda_runtime() -> None:
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        "python -m common.deploy", description="Segment DICOM, and write a DICOM SEG and a report for each input."
+        "python -m common.deploy", description="Segment DICOM, write the results for a PACS, and print a JSON status."
     )
     # A MONAI Application Package is given its folders through these variables.
     source, output, models = (os.environ.get(f"HOLOSCAN_{name}_PATH") or None for name in ("INPUT", "OUTPUT", "MODEL"))
@@ -74,6 +90,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="a built-in name, or a trained bundle's folder or zip",
     )
     parser.add_argument("--series", metavar="S", help=SERIES_HELP)
+    parser.add_argument("--rtstruct", action="store_true", help="a volume also gets an RT Structure Set")
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     arguments, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -86,13 +103,3 @@ def _packaged_bundle(models: str) -> str:
     """The packager puts each model in a folder of its own."""
     found = list(Path(models).glob("*/configs/metadata.json"))
     return str(found[0].parents[1]) if len(found) == 1 else models
-
-
-def _log_only_our_own_messages() -> None:
-    """Libraries quote paths and header values in their warnings and logs."""
-    warnings.simplefilter("ignore")
-    handler = logging.StreamHandler()
-    handler.addFilter(logging.Filter(__package__))
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler], force=True)
-    logging.getLogger(__package__).setLevel(logging.INFO)
-    os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")

@@ -6,6 +6,7 @@ from PIL import Image
 from pydicom import dcmread
 
 from tests.io import builders
+from tests.io.reports import children
 
 PATIENT = {"PatientName": "Okonkwo^Ngozi", "PatientID": "MRN774411", "PatientBirthDate": "19570312"}
 
@@ -27,6 +28,12 @@ def as_series(path, **attributes):
     return build((voxels + offset).clip(0).astype(np.uint16).T.copy(), image.affine, **PATIENT | attributes)
 
 
+def numbered(series):
+    for number, dataset in enumerate(series, 1):
+        dataset.InstanceNumber = number
+    return series
+
+
 def as_photograph(path, **attributes):
     """With some columns cut off, so that it is neither square nor centred."""
     with Image.open(path) as image:
@@ -41,8 +48,14 @@ def results(folder):
     for seg in folder.glob("*.seg.dcm"):
         series = dcmread(seg).ReferencedSeriesSequence[0].SeriesInstanceUID
         found[series] = seg, seg.with_name(seg.name.replace(".seg.", ".sr."))
-    assert sorted(path for pair in found.values() for path in pair) == sorted(folder.iterdir())
+    files = set(folder.iterdir()) - set(folder.glob("*.unsegmented.dcm"))
+    assert {path for pair in found.values() for path in pair} == files
     return found
+
+
+def reason_in(path):
+    """Of the report that an input gets in place of results."""
+    return children(dcmread(path))["Reason"].TextValue
 
 
 def classes_in_picture(seg):

@@ -71,9 +71,9 @@ def runs(offline, deploy_python, phantoms, tmp_path_factory):
     assert process.returncode == 0, process.stderr
     logs = dict(part.split("\n", 1) for part in process.stderr.split("== ")[1:])
     printed = process.stdout + process.stderr
-    return SimpleNamespace(
-        **json.loads(process.stdout), folder=folder, bundles=bundles, logs=logs, printed=printed, trace=top / "trace"
-    )
+    *statuses, last = map(json.loads, process.stdout.splitlines())
+    last["printed_statuses"] = dict(zip(bundles, statuses, strict=True))
+    return SimpleNamespace(**last, folder=folder, bundles=bundles, logs=logs, printed=printed, trace=top / "trace")
 
 
 @pytest.mark.parametrize("name", PICTURES)
@@ -115,12 +115,15 @@ def test_a_blank_photograph_is_flagged_for_review(runs):
     assert "review" in runs.logs["barrett"]
 
 
-def test_a_failure_gives_a_reason_and_status_1(runs):
-    assert runs.statuses == {"fundus_cup_disc": 0, "barrett": 0, "covid19_ct": 0, "polyp": 1, "unsuitable": 1}
+def test_the_statuses_tell_a_failure_from_no_suitable_series(runs):
+    assert runs.statuses == {"fundus_cup_disc": 0, "barrett": 0, "covid19_ct": 0, "polyp": 1, "unsuitable": 3}
     assert "input/1.dcm is not DICOM" in runs.logs["polyp"] and "1 of 3 inputs" in runs.logs["polyp"]
     assert "no series that looks like an axial T2" in runs.logs["unsuitable"]
     assert "(CT, axial, 6 images)" in runs.logs["unsuitable"] and "Traceback" not in runs.printed
-    assert not (runs.folder / "unsuitable out").exists()
+    for name, status in {"barrett": "segmented", "polyp": "failed", "unsuitable": "no_suitable_series"}.items():
+        assert runs.printed_statuses[name]["status"] == status
+        listed = [file for entry in runs.printed_statuses[name]["inputs"] for file in entry["files"]]
+        assert listed and sorted(listed) == sorted(path.name for path in (runs.folder / f"{name} out").iterdir())
 
 
 def test_logs_name_no_patient(runs):
@@ -150,6 +153,7 @@ def test_no_library_comes_from_a_cuda_toolkit(runs, deploy_python):
 def test_the_training_environment_has_no_sdk_and_says_what_to_do(tmp_path):
     result = shell([sys.executable, "-m", "common.deploy", "-i", tmp_path, "-o", tmp_path, "-m", "polyp"], ROOT)
     assert result.returncode == 1 and "make deploy" in result.stderr and "Traceback" not in result.stderr
+    assert json.loads(result.stdout)["status"] == "failed"
 
 
 def test_a_mistake_in_the_arguments_is_not_echoed_and_imports_no_torch():

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from common.errors import DgsegError
+from common.errors import DgsegError, UnsuitableError
 from common.io.dicom.headers import Frame, study_of
 from common.io.dicom.preferences import preferred
 from common.io.dicom.series import Series
@@ -31,9 +31,9 @@ def choose_series(
     for frame in frames:
         groups[frame.get("SeriesInstanceUID")].append(frame)
     every = [Series(group) for group in groups.values()]
-    offered = every if asked is None else _matching(every, str(asked).strip())
+    offered = every if asked is None else matching(every, str(asked).strip())
     if not offered:
-        raise DgsegError(
+        raise UnsuitableError(
             f"{path} holds no series that matches --series: {_listed(every, path)}. "
             "Give one's number, its UID or a part of its description."
         )
@@ -43,7 +43,7 @@ def choose_series(
     # A series given alone is the user's choice, and de-identification may have removed what identifies it.
     candidates = suited or (volumes if len(every) == 1 or asked is not None else [])
     if not candidates:
-        raise DgsegError(
+        raise UnsuitableError(
             f"{path} holds no series that looks like {wanted}, which this bundle takes: {_listed(offered, path)}. "
             "Check the bundle, or name the right series with --series."
         )
@@ -66,7 +66,7 @@ def choose_series(
     return best[0].frames, (*notes, *patient_doubts(best[0], rule))
 
 
-def _matching(every: list[Series], asked: str) -> list[Series]:
+def matching(every: list[Series], asked: str) -> list[Series]:
     """By number or UID; else by description: the whole of it, a part, a wildcard or a regular expression."""
     if named := [series for series in every if series.typical.get("SeriesInstanceUID") == asked]:
         return named

@@ -13,7 +13,7 @@ import numpy as np
 from pydicom import Dataset, dcmread, uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
 
-from common.errors import DgsegError
+from common.errors import DgsegError, UnsuitableError
 from common.io.dicom.choice import choose_series
 from common.io.dicom.headers import DicomHeader, Frame, read_frames, study_of
 from common.io.dicom.series import Series
@@ -133,7 +133,7 @@ def _bright_is_high(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 def _picture(frames: list[Frame], path: Path) -> Scan:
     first = frames[0].dataset
     if not frames[0].is_photograph:
-        raise DgsegError(f"{path} is {first.Modality}, but this bundle takes a photograph. Check the bundle.")
+        raise UnsuitableError(f"{path} is {first.Modality}, but this bundle takes a photograph. Check the bundle.")
     if len(frames) > frames[0].count:
         raise DgsegError(f"{path} holds several DICOM pictures. Give them as files, one a case.")
     shape = (len(frames), first.Rows, first.Columns)
