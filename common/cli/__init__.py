@@ -7,7 +7,7 @@ from pathlib import Path
 
 import common
 from common.arguments import SERIES_HELP
-from common.cli import benchmark, export, new
+from common.cli import benchmark, export, new, serve
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
 from common.errors import DgsegError, require_own_package, unwrapped
@@ -103,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
 
     benchmark.add_arguments(commands.add_parser("benchmark", help="compare methods on unseen sites, with a report"))
     export.add_arguments(commands.add_parser("export", help="pack a bundle for a colleague, a runtime or MONAI Deploy"))
+    serve.add_arguments(commands.add_parser("serve", help="segment studies as they arrive in Orthanc"))
 
     bundles = commands.add_parser("bundles", help="print the built-in bundles' folders")
     bundles.set_defaults(command=_bundles)

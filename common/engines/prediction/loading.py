@@ -42,12 +42,12 @@ def joined(predictor: Predictor, folders: Sequence[Path]) -> Predictor:
     """``predictor`` with the bundles in ``folders``, if there are any, on its own device and in its precision."""
     members = [predictor]
     for folder in folders:
-        _require_own_scripts(folder)
+        require_own_scripts(folder)
         members.append(load_bundle(folder, str(predictor.hardware.device), predictor.hardware.precision))
     return Ensemble(members) if folders else predictor
 
 
-def _require_own_scripts(folder: Path) -> None:
+def require_own_scripts(folder: Path) -> None:
     """Python keeps one package named ``scripts``, so a second bundle would silently run the first one's code."""
 
     def code(package: Path) -> dict[Path, bytes]:
@@ -56,6 +56,6 @@ def _require_own_scripts(folder: Path) -> None:
     loaded = [Path(package) for package in getattr(sys.modules.get("scripts"), "__path__", ())]
     if loaded and (own := code(folder / "scripts")) and own != code(loaded[0]):
         raise DgsegError(
-            f"{folder / 'scripts'} differs from {loaded[0]}, which is already in use. Bundles that are averaged must "
+            f"{folder / 'scripts'} differs from {loaded[0]}, which is already in use. Bundles that run together must "
             "have the same scripts, or take their code from an installed package."
         )

@@ -19,9 +19,13 @@ def target(rule: SeriesRule, kind: str) -> str:
 
 
 def suits(series: Series, rule: SeriesRule, kind: str) -> bool:
+    return series.is_volume and is_of_the_kind(series, rule, kind)
+
+
+def is_of_the_kind(series: Series, rule: SeriesRule, kind: str) -> bool:
+    """As far as one of its images can tell."""
     return (
-        series.is_volume
-        and rule.plane in (None, series.plane)
+        rule.plane in (None, series.plane)
         and (kind != "mr" or rule.weighting in (None, series.weighting))
         and may_show(series.described_parts, rule.body_parts, rule.sex)
     )

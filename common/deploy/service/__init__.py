@@ -1,0 +1,1 @@
+"""``dgseg serve``: segmenting studies as they arrive in Orthanc."""
