@@ -1,11 +1,13 @@
 """Finding a data set's sites, cases and patients on disk."""
 
 import logging
+import re
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 
 from common import io
-from common.data import nnunet
+from common.data import nnunet, studies
 from common.data.patients import Case, assign_patients
 from common.errors import DgsegError
 from common.io.channels import channel_files, first_channel
@@ -44,6 +46,7 @@ def find_cases(dataset_dir: Path) -> tuple[list[Case], list[str]]:
         )
         if not found and len(problems) == count:
             problems.append(f"{folder} holds no cases. {_LAYOUT}")
+        studies.join_patients(found)
         cases += found
     if not cases and not problems:
         raise DgsegError(f"The data folder {dataset_dir} holds no cases. {_LAYOUT}")
@@ -96,7 +99,17 @@ def _case(site: str, name: str, image: Path, label: Path, split: str) -> Case:
 
 def _paired(site: str, folder: Path, ending: str, problems: list[str]) -> list[Case]:
     """The cases of ``images`` and ``labels``, or of those names with nnU-Net's ``ending``."""
-    images, labels = (_by_name(folder / f"{part}{ending}", problems) for part in ("images", "labels"))
+    images = _by_name(folder / f"images{ending}", problems)
+    labels = _by_name(folder / f"labels{ending}", problems, images)
+    for name in [name for name, path in images.items() if name not in labels and is_folder(path)]:
+        study = images.pop(name)
+        try:
+            inside = studies.labelled_images(name, study)
+        except DgsegError as error:
+            problems.append(str(error))
+            continue
+        images |= inside or {name: study}
+        labels |= dict.fromkeys(inside, study)
     for files, others, wanted in ((images, labels, "label"), (labels, images, "image")):
         problems += [
             f"{path} has no {wanted} of the same name in {folder / f'{wanted}s{ending}'}. Add it or remove this."
@@ -136,12 +149,18 @@ def _listed_case(site: str, folder: Path, listed: nnunet.Listed, problems: list[
     return _case(site, listed.name or io.input_name(first, None), first, listed.label, listed.split)
 
 
-def _by_name(folder: Path, problems: list[str]) -> dict[str, Path]:
+def _label_name(path: Path, images: Container[str]) -> str:
+    """CASE for CASE.seg.nrrd and the like. Slicer may keep the image's extension too: CASE.nii.gz.seg.nrrd."""
+    name = io.case_name(path)
+    return name if name in images else re.sub(r"(?i)(?<=.)(\.nii|\.nii\.gz|\.png|\.jpg)?\.(seg|rtstruct)$", "", name)
+
+
+def _by_name(folder: Path, problems: list[str], images: Container[str] = ()) -> dict[str, Path]:
     """One path a case. An image's channels, CASE_0000 and CASE_0001, go by the first."""
     found = defaultdict(list)
     for path in io.list_cases(folder) if folder.is_dir() else []:
         if folder.name.startswith("labels"):
-            found[io.case_name(path)].append(path)
+            found[_label_name(path, images)].append(path)
         elif first_channel(path, None) == path:
             found[io.input_name(path, None)].append(path)
     problems += [

@@ -134,6 +134,7 @@ class Survey:
             for name in self.task.missing_structures(label.classes)
         ]
         warnings = [f"{case['image']}: {note}" for note in scan.notes]
+        warnings += [f"{case['label']}: {note}" for note in label.notes]
         share = np.count_nonzero(label.classes) / label.classes.size
         if not share and not errors:
             warnings.append(f"{case['label']} is empty. It is used as a case with no lesion.")

@@ -1,17 +1,22 @@
 """What a bundle segments."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from common import io
 from common.data.memory import Memory
 from common.errors import DgsegError
+from common.io.files import existing
+from common.io.labels import has_named_segments
 from common.io.read import check_kind
+
+if TYPE_CHECKING:
+    from common.io.segments.names import Vocabulary
 
 # Masks are stored as bytes.
 _MOST_CLASSES = 256
@@ -101,7 +106,11 @@ class Task:
         return io.read_scan(Path(path), self.kind, channels=self.channels, rule=self.rule, series=series)
 
     def read_label(self, path: str | Path, scan: io.Scan) -> io.Mask:
-        """The label of ``scan`` as class numbers, on the label's own grid."""
+        """The label of ``scan`` as class numbers, on the label's own grid. Named segments go by name or code."""
+        if has_named_segments(existing(path)):
+            from common.io.segments.read import read_segments
+
+            return read_segments(Path(path), scan, self._vocabulary)
         classes = {value: number for number, values in enumerate(self.label_values) for value in values}
         return io.read_label(Path(path), scan, classes)
 
@@ -113,7 +122,7 @@ class Task:
     def read_labelled(self, case: Mapping[str, Any]) -> tuple[io.Scan, io.Mask]:
         """A data list entry's scan and label, each on its own grid."""
         image, label = str(case["image"]), str(case["label"])
-        scan = self.memory.recall(image, lambda: self.read_scan(image))
+        scan = self.memory.recall(image, lambda: self._read_image(Path(image), Path(label)))
         if scan.is_clip:
             raise DgsegError(f"{image} is a clip. Save each labelled frame as a picture.")
         return scan, self.memory.recall((image, label), lambda: self.read_label(label, scan))
@@ -125,6 +134,23 @@ class Task:
             for name in self.always_present
             if not any((classes == number).any() for number in self.structures[name])
         ]
+
+    def _read_image(self, image: Path, label: Path) -> io.Scan:
+        """Of a study's suitable series, the one that a DICOM label was drawn on."""
+        if self.kind != "picture" and image.is_dir() and has_named_segments(existing(label)):
+            from common.io.segments.study import labelled_series
+
+            if series := labelled_series(image, label, self.kind, self.rule, self._vocabulary):
+                scan = self.read_scan(image, series)
+                notes = (type(note)(note.replace("--series asks", "its label was drawn on it")) for note in scan.notes)
+                return replace(scan, notes=tuple(notes))
+        return self.read_scan(image)
+
+    @cached_property
+    def _vocabulary(self) -> "Vocabulary":
+        from common.io.segments.names import Vocabulary  # It loads DICOM's dictionaries.
+
+        return Vocabulary(self.structures, self.described, self.class_names)
 
     def _check_classes(self) -> None:
         is_table = _is_list(self.label_values) and all(map(_is_list, self.label_values))

@@ -18,6 +18,7 @@ from common.engines.prediction.scoring import LabelledScan
 from common.errors import DgsegError
 from common.evaluation.mask_files import CaseKey, MaskFile, find_masks, seed_folders
 from common.evaluation.names import check_own_name
+from common.io.labels import has_named_segments
 
 _PROBLEMS_SHOWN = 10
 
@@ -71,6 +72,8 @@ class Tool:
         return labelled.preview(self._read(self.seeds[0][key], labelled.scan))
 
     def _read(self, mask: MaskFile, scan: io.Scan) -> io.Mask:
+        if has_named_segments(mask.path):
+            return self.task.read_label(mask.path, scan)
         if mask.is_ours and scan.affine is None:
             scan = replace(scan, header=None)  # The picture's EXIF orientation leaves no doubt about our own mask.
         return io.read_label(mask.path, scan, mask.values)

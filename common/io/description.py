@@ -21,6 +21,7 @@ class Description:
         category: ``anatomy``, ``abnormality`` or ``tissue``.
         code: what it is, as a DICOM code's value, scheme and meaning.
         region: where it lies, in the same form.
+        synonyms: other names that its segment may have in a label.
         colour: red, green and blue from 0 to 255, for previews and DICOM viewers.
         measurements: the options of each measurement, under its name. The option ``column`` names its column of
             results, and ``code`` gives a ratio its DICOM code.
@@ -33,6 +34,7 @@ class Description:
     category: str = "tissue"
     code: Sequence[str] | None = None
     region: Sequence[str] | None = None
+    synonyms: Sequence[str] = ()
     colour: Sequence[int] | None = None
     measurements: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     may_be_cut: bool = False
@@ -46,6 +48,8 @@ class Description:
                     f"{code!r} is not a DICOM code. Give its value, its scheme and a meaning of at most "
                     f'{_LONGEST_MEANING} characters, each as text: ["10200004", "SCT", "Liver"].'
                 )
+        if not (isinstance(self.synonyms, list | tuple) and all(isinstance(name, str) for name in self.synonyms)):
+            raise DgsegError(f'synonyms is {self.synonyms!r}. Give a list of names: ["Prostata", "WG"].')
         if self.colour is not None and not (len(self.colour) == 3 and all(part in range(256) for part in self.colour)):
             raise DgsegError(f"{self.colour!r} is not a colour. Give red, green and blue from 0 to 255.")
         if not isinstance(self.measurements, Mapping):

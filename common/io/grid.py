@@ -17,6 +17,7 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MAX_VOXELS = 2**30
 MAX_EXTENT_MM = 3000
 VOXEL_RANGE_MM = (0.01, 50)
+MOST_OUTSIDE = 0.1  # share of a label's foreground that may lie outside its image
 
 
 def describe(shape: Sequence[int]) -> str:

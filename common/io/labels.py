@@ -11,35 +11,48 @@ from PIL import Image
 from common.errors import DgsegError
 from common.io.files import PathLike, existing, is_dicom
 from common.io.formats import VOLUME_FORMATS, file_format
-from common.io.grid import describe, regrid, same_grid
+from common.io.grid import MOST_OUTSIDE, describe, regrid, same_grid
 from common.io.picture_layers import turn_upright
 from common.io.pictures import PictureHeader, open_picture
 from common.io.plausibility import lost_header
 from common.io.scan import Mask, Scan
+from common.io.text_headers import names_segments
 from common.io.volumes import NiftiHeader, read_volume
 
 _JPEG_NOISE = 32  # grey levels; ringing exceeds it only in thin lines along edges
 _ROUNDING = 0.05  # labels stored with a scale factor miss whole numbers by less
-_MOST_OUTSIDE = 0.1  # share of a label's foreground that may lie outside its image
+
+
+def has_named_segments(path: Path) -> bool:
+    """Whether a label is DICOM, a folder that holds it, or 3D Slicer's. Their numbers mean nothing."""
+    return path.is_dir() or is_dicom(path) or (file_format(path) == "nrrd" and names_segments(path))
 
 
 def read_label(path: PathLike, image: Scan, values: Mapping[int, int]) -> Mask:
     """The label of ``image``, on the label's own grid. ``values`` maps stored values to class numbers."""
     path = existing(path)
-    if path.is_dir() or is_dicom(path):
-        raise DgsegError(f"{path} is DICOM or a folder. Save the label as NIfTI, or as PNG for a picture.")
+    if has_named_segments(path):
+        raise DgsegError(
+            f"{path} is DICOM, a folder or a segmentation of 3D Slicer, whose segments go by name and not by value. "
+            "Read it with a task's read_label, or save it as NIfTI, or as PNG for a picture."
+        )
     if (file_format(path) in VOLUME_FORMATS) != (image.affine is not None):
         wanted = "a picture, such as PNG" if image.affine is None else "NIfTI, NRRD or MetaImage"
         raise DgsegError(f"{path} cannot be the label of {image.name}. Save it as {wanted}.")
     if image.affine is None:
         return _picture_label(path, image, values)
     label = read_volume(path)
-    return _placed(_to_classes(label.pixels[0], values, path), label, image)
+    return placed(_to_classes(label.pixels[0], values, path), label, image)
 
 
 def stored_values(path: PathLike) -> set[int]:
     """The values that a label file holds, before it is known what they mean. A JPEG can only be black and white."""
     path = existing(path)
+    if has_named_segments(path):
+        raise DgsegError(
+            f"{path} has named segments, whose numbers mean nothing. Say which names to learn, as in --classes "
+            "liver,tumour; or --classes liver=1+2,tumour=2 if one lies within the other."
+        )
     if file_format(path) in VOLUME_FORMATS:
         stored = read_volume(path).pixels
     else:
@@ -78,7 +91,7 @@ def _unknown_values(found: list[float], values: Mapping[int, int], path: Path) -
     )
 
 
-def _placed(classes: np.ndarray, label: Scan, image: Scan) -> Mask:
+def placed(classes: np.ndarray, label: Scan, image: Scan) -> Mask:
     """The label with the affine to trust, unless its header shows that it cannot be aligned."""
     assert label.affine is not None and image.affine is not None
     if same_grid(label.shape, label.affine, image.shape, image.affine):
@@ -96,7 +109,7 @@ def _placed(classes: np.ndarray, label: Scan, image: Scan) -> Mask:
     marked = classes > 0 if classes.any() else np.ones_like(classes, bool)
     covered = regrid(Mask(np.ones(image.shape, np.uint8), image.affine), label.shape, label.affine).classes
     outside = 1 - np.count_nonzero(covered[marked]) / np.count_nonzero(marked)
-    if outside == 1 or (outside > _MOST_OUTSIDE and classes.any()):
+    if outside == 1 or (outside > MOST_OUTSIDE and classes.any()):
         raise DgsegError(
             f"{outside:.0%} of {label.name} lies outside {image.name}. "
             "Check that it is this image's label and that it kept its header."

@@ -54,7 +54,12 @@ class Scan:
 
 @dataclass(frozen=True)
 class Mask:
-    """uint8 class numbers, with no channel axis, and their grid's affine (None for pictures)."""
+    """uint8 class numbers, with no channel axis, and their grid's affine (None for pictures).
+
+    Attributes:
+        notes: what the reader of a label chose or left out, in words for the user.
+    """
 
     classes: np.ndarray
     affine: np.ndarray | None = None
+    notes: tuple[str, ...] = ()

@@ -29,6 +29,11 @@ def states_orientation(path: Path) -> bool:
     return all(re.search(field, text, re.IGNORECASE | re.MULTILINE) for field in needed)
 
 
+def names_segments(path: Path) -> bool:
+    """Whether an NRRD header names its segments, as 3D Slicer's do."""
+    return re.search(r"^Segment\d+_Name:=", _header(path), re.MULTILINE) is not None
+
+
 def detached_voxels(header: Path) -> list[Path]:
     """The files that hold a header's voxels: one, a list, or a pattern with its range of numbers."""
     if has_suffix(header, (".hdr",)):

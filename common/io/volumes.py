@@ -59,7 +59,7 @@ def read_grid(path: Path) -> Grid:
     """A volume file's grid, from its header alone."""
     with reading(path, "a volume"):
         if file_format(path) != "nifti":
-            return _itk_grid(_itk_reader(path), path)
+            return _itk_grid(itk_reader(path), path)
         with _opened_nifti(path) as (image, _):
             return Grid(image.shape, _nifti_geometry(image.header, volume_shape(image.shape, path), path)[0])
 
@@ -115,7 +115,7 @@ def _nifti_geometry(stored: Any, shape: tuple[int, ...], path: Path) -> tuple[np
     return affine, header, tuple(map(Doubt, notes))
 
 
-def _itk_reader(path: Path) -> Any:
+def itk_reader(path: Path) -> Any:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -138,7 +138,7 @@ def _itk_grid(reader: Any, path: Path) -> Grid:
 def _read_itk(path: Path, channels: Sequence[str] | None) -> Scan:
     import SimpleITK as sitk
 
-    reader = _itk_reader(path)
+    reader = itk_reader(path)
     shape, affine = _itk_grid(reader, path)
     count = channel_count(shape, channels, path)
     image = reader.Execute()

@@ -19,6 +19,8 @@ _GROUPS = {
     "ImageOrientationPatient": "PlaneOrientationSequence",
     "PixelSpacing": "PixelMeasuresSequence",
     "SliceThickness": "PixelMeasuresSequence",
+    "SpacingBetweenSlices": "PixelMeasuresSequence",
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
     "EffectiveEchoTime": "MREchoSequence",
@@ -27,6 +29,7 @@ _GROUPS = {
     "AnatomicRegionSequence": "FrameAnatomySequence",
 }
 MAX_FRAMES = 100_000
+MANUFACTURER = "dgseg"  # of every object that we write
 _NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")
 
 
@@ -84,10 +87,12 @@ class Identity(NamedTuple):
 
 
 def read_frames(path: Path) -> list[Frame]:
-    """A file's frames; none if it is not an image, such as a report or a segmentation."""
+    """A file's frames; none if it is not an image, such as a report or a segmentation, or is our own result."""
     with reading(path, "DICOM"):
         dataset = dcmread(path, stop_before_pixels=True, force=True)
         sop_class = UID(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
+        if dataset.get("Modality") == "SEG" or dataset.get("Manufacturer") == MANUFACTURER:
+            return []
         has_pixels = dataset.get("Rows") and dataset.get("Columns")
         if sop_class.is_private:
             if sop_class and not has_pixels:

@@ -22,11 +22,12 @@ from pydicom.valuerep import format_number_as_ds
 from common.errors import DgsegError
 from common.io.description import Descriptions, colour_of
 from common.io.dicom.codes import concept_of, private_scheme
-from common.io.dicom.headers import Frame
+from common.io.dicom.headers import MANUFACTURER, Frame
 from common.io.dicom.identity import derived_uid, long_string, result_uid, series_description
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.findings import Findings
 from common.io.scan import Scan
+from common.io.segments.label_file import checksum
 
 _SERIES_NUMBER = 9001
 REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
@@ -67,7 +68,7 @@ def make_seg(
         series_description=series_description(name, "segmentation", needs_review=findings.needs_review),
         sop_instance_uid=uid,
         instance_number=1,
-        manufacturer="dgseg",
+        manufacturer=MANUFACTURER,
         manufacturer_model_name=name,
         software_versions=version,
         device_serial_number="none",
@@ -78,6 +79,9 @@ def make_seg(
     )
     for item in (*seg.DimensionOrganizationSequence, *seg.DimensionIndexSequence):
         item.DimensionOrganizationUID = derived_uid(uid, "dimensions")
+    as_written = checksum(seg)
+    for segment in seg.SegmentSequence:
+        segment.SegmentationAlgorithmIdentificationSequence[0].AlgorithmParameters = as_written
     copy_patient(seg, frames[0])
     _refer(seg, {stand_in.SOPInstanceUID: frame for stand_in, frame in zip(stand_ins, frames, strict=True)})
     if scan.affine is None:

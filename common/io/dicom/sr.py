@@ -12,7 +12,7 @@ from pydicom.uid import generate_uid
 
 from common.io.description import Descriptions
 from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
-from common.io.dicom.headers import Frame
+from common.io.dicom.headers import MANUFACTURER, Frame
 from common.io.dicom.identity import derived_uid, series_description
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.dicom.seg import REFERENCED
@@ -75,7 +75,7 @@ def make_sr(seg: Dataset, scan: Scan, findings: Findings, descriptions: Descript
         series_description=series_description(name, "measurements", needs_review=findings.needs_review),
         sop_instance_uid=uid,
         instance_number=1,
-        manufacturer="dgseg",
+        manufacturer=MANUFACTURER,
         manufacturer_model_name=name,
         software_versions=version,
         is_complete=True,

@@ -13,7 +13,7 @@ from common import io
 from common.data import Case, read_description
 from common.data.survey import READERS
 from common.errors import DgsegError
-from common.io.labels import stored_values
+from common.io.labels import has_named_segments, stored_values
 
 # Hounsfield units. No MR goes near the first, and a CT that holds air passes the second.
 _LOWEST_MR, _HIGHEST_AIR = -100, -900
@@ -58,16 +58,22 @@ def find_subject(folder: Path, cases: Sequence[Case], *, kind: str | None, class
     if len(named) != count:
         named = [kind.upper()] if count == 1 else [f"channel_{number}" for number in range(count)]
     channels = [safe_name(name) or f"channel_{number}" for number, name in enumerate(named)]
-    with ThreadPoolExecutor(READERS) as pool:
-        found = sorted(set().union(*pool.map(stored_values, (case["label"] for case in cases))))
     if classes is not None:
         stated, source = parse_classes(classes), "as given"
     elif description and description.labels:
         stated, source = description.labels, "as dataset.json names them"
     else:
         stated, source = {_LONE_CLASS: []}, "as the labels hold one class"
-        if len(set(found) - {0, 255}) > 1 or (len(found) > 2 and found != [0, 1, 255]):
-            raise _unnamed(found, found[1:])
+    is_unnamed = classes is None and not (description and description.labels)
+    by_value = [case["label"] for case in cases if is_unnamed or not has_named_segments(Path(case["label"]))]
+    with ThreadPoolExecutor(READERS) as pool:
+        found = sorted(set().union(*pool.map(stored_values, by_value)))
+    if not by_value:  # Segments go by name, so any values serve.
+        if not any(stated.values()):
+            stated = {name: [number] for number, name in enumerate(stated, 1)}
+        found = sorted({0}.union(*stated.values()))
+    if is_unnamed and (len(set(found) - {0, 255}) > 1 or (len(found) > 2 and found != [0, 1, 255])):
+        raise _unnamed(found, found[1:])
     label_values, structures = _classes(stated, found)
     listed = ", ".join(
         f"{name} ({'+'.join(str(v) for c in members for v in label_values[c])})" for name, members in structures.items()
