@@ -1,6 +1,7 @@
 """Times dgseg beside its peers on the CPU, and prints a Markdown table.
 
-    DGSEG_DATA=DATA python benchmarks/speed.py [paper] [prostate] [start] [overheads] [frames] [video] [ct] [surfaces]
+    DGSEG_DATA=DATA python benchmarks/speed.py [paper] [prostate] [start] [overheads] [frames] [video] [ct]
+        [surfaces] [serve]
 
 `make speed DATA=DATA` installs nnU-Net, which the first two parts need, and runs them all.
 """
@@ -13,13 +14,14 @@ from pathlib import Path
 import torch
 from beside_monai import ct, frames, overheads, start, surfaces
 from beside_nnunet import paper, prostate
+from service import serve
 from timing import DATA, DATA_SETS
 from video_speed import video
 
 from common.engines import Hardware
 from common.entry_points import keep_freed_memory
 
-PARTS = {part.__name__: part for part in (paper, prostate, start, overheads, frames, video, ct, surfaces)}
+PARTS = {part.__name__: part for part in (paper, prostate, start, overheads, frames, video, ct, surfaces, serve)}
 
 
 def main(names: list[str]) -> None:
