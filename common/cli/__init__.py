@@ -7,7 +7,7 @@ from pathlib import Path
 
 import common
 from common.arguments import SERIES_HELP
-from common.cli import benchmark, export, new, serve
+from common.cli import benchmark, demo, export, new, serve
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
 from common.errors import DgsegError, require_own_package, unwrapped
@@ -57,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"dgseg {common.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    demo.add_arguments(commands.add_parser("demo", help="segment a real fundus photograph, offline"))
 
     predict = commands.add_parser("predict", help="segment images, videos, folders or DICOM series")
     predict.set_defaults(command=_predict)
