@@ -90,8 +90,18 @@ class Hardware:
 
     def place(self, network: nn.Module) -> None:
         network.to(self.device)
+        if self.device.type == "cuda":
+            self._set_up_cuda()
         for parameter in network.parameters():
             parameter.data = self.lay_out(parameter.data)
+
+    def _set_up_cuda(self) -> None:
+        """torch keeps these settings for the whole process, and the backward pass reads them too."""
+        if not torch.backends.cudnn.deterministic:
+            torch.backends.cudnn.benchmark = True
+        if self.dtype == torch.float32:
+            # TF32, the default for convolutions, keeps only 10 of float32's 23 bits.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def lay_out(self, tensor: Tensor) -> Tensor:
         return tensor.contiguous(memory_format=_LAYOUTS.get(tensor.dim(), torch.contiguous_format))

@@ -7,12 +7,19 @@ from torch.nn import functional
 
 EPSILON = 1e-5
 _CHANNELS_A_VECTOR = 16
+# With fewer values in a sample, a GPU would spend longer starting its kernels than running them.
+_LARGE_SAMPLE = 2**18
 _SMALLEST_SCALE = 0.1  # of the mean over channels
 
 
 def is_eager_on_cpu(features: Tensor) -> bool:
     """Whether a detour round one of torch's slow CPU kernels would pay, and end up in no exported graph."""
     return features.is_cpu and not torch.jit.is_tracing()
+
+
+def _is_large_on_gpu(features: Tensor) -> bool:
+    """There, autocast turns group norm's input into float32, and its kernel copies that out of channels-last."""
+    return features.is_cuda and not torch.jit.is_tracing() and features.numel() >= _LARGE_SAMPLE * features.size(0)
 
 
 def _as_own_batch(sample: Tensor) -> Tensor:
@@ -31,13 +38,14 @@ class InstanceNorm(nn.GroupNorm):
         super().__init__(num_features, num_features, EPSILON, affine)
 
     def forward(self, features: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and is_eager_on_cpu(features) and not features.is_contiguous():
-            return self._channels_last(features)
+        if not torch.jit.is_scripting() and not features.is_contiguous():  # noqa: SIM102 - TorchScript skips the rest
+            if is_eager_on_cpu(features) or _is_large_on_gpu(features):
+                return self._channels_last(features)
         return functional.group_norm(features, self.num_groups, self.weight, self.bias, self.eps)
 
     @torch.jit.unused
     def _channels_last(self, features: Tensor) -> Tensor:
-        if self.num_groups < _CHANNELS_A_VECTOR:
+        if features.is_cpu and self.num_groups < _CHANNELS_A_VECTOR:
             return torch.empty_like(features).copy_(self(features.contiguous()))
         # In this layout, group norm's gradient takes twenty times as long as batch norm's.
         return torch.cat(

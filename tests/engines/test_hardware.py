@@ -6,10 +6,12 @@ from unittest import mock
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from common import DgsegError
-from common.engines import Hardware, join_processes
+from common.engines import Hardware, MirroredInferer, join_processes
 from common.engines.hardware import usable_gpus
+from common.networks import InstanceNorm
 from tests.sharing.builders import IMAGE, STORED
 from tests.support import config, shell
 
@@ -75,6 +77,49 @@ def test_bfloat16_needs_a_cpu_that_has_it_and_a_torch_that_uses_it(has, uses, dt
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has})
     monkeypatch.setattr("common.engines.hardware.get_cpu_capability", lambda: uses)
     assert Hardware("cpu").dtype == dtype
+
+
+@pytest.mark.parametrize(("precision", "is_deterministic"), [("auto", False), ("float32", True)])
+def test_a_gpu_tunes_its_convolutions_and_float32_is_not_tf32(precision, is_deterministic, gpus, monkeypatch):
+    gpus.add(0)
+    cudnn = torch.backends.cudnn
+    for name, value in {"benchmark": False, "allow_tf32": True, "deterministic": is_deterministic}.items():
+        monkeypatch.setattr(cudnn, name, value)
+    Hardware("cpu", precision).place(torch.nn.Identity())
+    assert not cudnn.benchmark and cudnn.allow_tf32
+    Hardware("cuda", precision).place(mock.Mock(parameters=list))
+    assert cudnn.benchmark != is_deterministic and (cudnn.conv.fp32_precision == "tf32") == (precision == "auto")
+
+
+@pytest.fixture
+def fake_gpu():
+    """Tensors with a GPU's types and layouts but no values, under autocast, which refuses to start without a GPU."""
+    if not torch.backends.cuda.is_built():
+        pytest.skip("This build of torch has no CUDA tensors")
+    torch.set_autocast_enabled("cuda", True)
+    with FakeTensorMode(), torch.no_grad():
+        yield
+    torch.set_autocast_enabled("cuda", False)
+
+
+def test_instance_norm_keeps_half_precision_and_channels_last_on_a_gpu(fake_gpu):
+    features = torch.empty(2, 32, 128, 96, device="cuda", dtype=torch.float16, memory_format=torch.channels_last)
+    with torch.device("cuda"):
+        normalised = InstanceNorm(32)(features)
+    assert torch.nn.functional.group_norm(features, 32).dtype == torch.float32
+    assert (normalised.dtype, normalised.stride()) == (features.dtype, features.stride())
+
+
+def test_a_gpu_gets_more_images_at_once(fake_gpu):
+    batches = {"cpu": [], "cuda": []}
+
+    def network(images):
+        batches[images.device.type].append(len(images))
+        return images
+
+    for device in batches:
+        MirroredInferer(mirror_axes=[0])(torch.empty(16, 2, 256, 256, device=device), network)
+    assert batches == {"cpu": [4] * 8, "cuda": [32]}
 
 
 def test_only_our_own_commands_set_up_the_process(tmp_path):

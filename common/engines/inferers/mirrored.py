@@ -16,6 +16,11 @@ Network = Callable[[Tensor], Tensor]
 
 # One pass of this size keeps a processor busy and its cache warm.
 _VOXELS_A_PASS = 2**18
+_VOXELS_A_GPU_PASS = 2**21
+
+
+def _voxels_a_pass(images: Tensor) -> int:
+    return _VOXELS_A_GPU_PASS if images.is_cuda else _VOXELS_A_PASS
 
 
 def with_neighbours(volume: Tensor, levels: np.ndarray, context_slices: int) -> Tensor:
@@ -64,12 +69,12 @@ class MirroredInferer(Inferer):
 
     def __call__(self, inputs: Tensor, network: Network, *args: Any, **kwargs: Any) -> Tensor:
         if self.window is None:
-            batches = inputs.split(self._at_once(inputs.shape[2:]))
+            batches = inputs.split(self._at_once(inputs, inputs.shape[2:]))
             return torch.cat([self._averaged(batch, network) for batch in batches])
         blended = sliding_window_inference(
             inputs,
             self.window,
-            self._at_once(self.window),
+            self._at_once(inputs, self.window),
             lambda windows: self._averaged(windows, network),
             self.overlap,
             mode="gaussian",
@@ -77,12 +82,12 @@ class MirroredInferer(Inferer):
         assert isinstance(blended, Tensor)
         return blended
 
-    def _at_once(self, size: Sequence[int]) -> int:
-        return max(_VOXELS_A_PASS // (math.prod(size) * len(self.flips)), 1)
+    def _at_once(self, inputs: Tensor, size: Sequence[int]) -> int:
+        return max(_voxels_a_pass(inputs) // (math.prod(size) * len(self.flips)), 1)
 
     def _averaged(self, images: Tensor, network: Network) -> Tensor:
         total = images.new_zeros(())
-        together = max(_VOXELS_A_PASS // images[:, 0].numel(), 1)
+        together = max(_voxels_a_pass(images) // images[:, 0].numel(), 1)
         for start in range(0, len(self.flips), together):
             flips = self.flips[start : start + together]
             probabilities = _adapting(network)(torch.cat([images.flip(axes) for axes in flips])).softmax(dim=1)
