@@ -1,7 +1,7 @@
 """Times dgseg beside its peers on the CPU, and prints a Markdown table.
 
     DGSEG_DATA=DATA python benchmarks/speed.py [paper] [prostate] [start] [overheads] [frames] [video] [ct]
-        [surfaces] [serve]
+        [surfaces] [serve] [report]
 
 `make speed DATA=DATA` installs nnU-Net, which the first two parts need, and runs them all.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from beside_monai import ct, frames, overheads, start, surfaces
 from beside_nnunet import paper, prostate
+from report_page import report
 from service import serve
 from timing import DATA, DATA_SETS
 from video_speed import video
@@ -21,7 +22,9 @@ from video_speed import video
 from common.engines import Hardware
 from common.entry_points import keep_freed_memory
 
-PARTS = {part.__name__: part for part in (paper, prostate, start, overheads, frames, video, ct, surfaces, serve)}
+PARTS = {
+    part.__name__: part for part in (paper, prostate, start, overheads, frames, video, ct, surfaces, serve, report)
+}
 
 
 def main(names: list[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import common
 from common.arguments import SERIES_HELP
-from common.cli import benchmark, demo, export, new, serve
+from common.cli import benchmark, demo, evaluate, export, new, report, serve
 from common.cli.startup import import_monai_alone
 from common.entry_points import set_up_command
 from common.errors import DgsegError, require_own_package, unwrapped
@@ -80,6 +80,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
+    evaluate.add_arguments(commands.add_parser("evaluate", help="test a bundle on your own labelled cases"))
+    report.add_arguments(commands.add_parser("report", help="make a page of a results folder: flagged cases and drift"))
     new.add_arguments(commands.add_parser("new", help="plan a bundle for your own data set"))
 
     check = commands.add_parser("check", help="list everything that is wrong with a data set")

@@ -5,13 +5,21 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from PIL import Image
 
+from common.errors import DgsegError
+from common.io.files import reading
+
+WIDTH = 7.2  # Inches: both columns of a journal's page.
 # Okabe and Ito's, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a7a00", "#6b4fbb", "#333333")
+# Full colour resolution, or the thin outlines would bleed.
+_JPEG: dict[str, Any] = {"quality": 85, "subsampling": 0}
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8.5,
@@ -52,10 +60,34 @@ class Gallery:
         figure.set_layout_engine("none")  # It is laid out now, which is most of the time that saving takes.
         self.files[f"{name}.svg"] = content = _saved(figure, "svg", metadata={"Date": None})
         if photographs:
-            # Full colour resolution, or the thin outlines would bleed.
-            content = _saved(figure, "jpeg", pil_kwargs={"quality": 85, "subsampling": 0})
-        source = f"data:image/{'jpeg' if photographs else 'svg+xml'};base64,{base64.b64encode(content).decode()}"
+            content = _saved(figure, "jpeg", pil_kwargs=dict(_JPEG))
+        source = _source(content, "jpeg" if photographs else "svg+xml")
         return {"name": name, "source": source, "inches": figure.get_figwidth()}
+
+
+def inline_figure(figure: Figure) -> dict[str, Any]:
+    """What a page needs to show a figure that has no files of its own."""
+    return {
+        "source": _source(_saved(figure, "svg", metadata={"Date": None}), "svg+xml"),
+        "inches": figure.get_figwidth(),
+    }
+
+
+def inline_picture(path: Path) -> dict[str, Any] | None:
+    """What a page needs to show a preview; None if it is damaged, which must not cost the page."""
+    try:
+        with reading(path, "a picture"), Image.open(path) as opened:
+            picture = opened.convert("RGB")
+    except DgsegError:
+        return None
+    picture.thumbnail((960, 400))
+    buffer = BytesIO()
+    picture.save(buffer, "JPEG", **_JPEG)
+    return {"source": _source(buffer.getvalue(), "jpeg"), "is_wide": picture.width > 1.8 * picture.height}
+
+
+def _source(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _saved(figure: Figure, kind: str, **options: Any) -> bytes:

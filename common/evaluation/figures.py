@@ -11,13 +11,12 @@ from PIL import Image
 
 from common.data import Task
 from common.evaluation.comparison import BASELINE, Comparison
-from common.evaluation.drawing import shown
+from common.evaluation.drawing import WIDTH, shown
 from common.evaluation.plan import Plan
 from common.io import preview
 from common.io.description import colour_of
 from common.io.files import reading
 
-WIDTH = 7.2  # Inches: both columns of a journal's page.
 _TALLEST_PICTURE = 1.8
 _MOST_DOTS = 300
 

@@ -14,8 +14,7 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from common.evaluation.comparison import INTRA
-from common.evaluation.drawing import shown
-from common.evaluation.figures import WIDTH
+from common.evaluation.drawing import WIDTH, shown
 from common.evaluation.plan import Plan
 from common.evaluation.run import Run
 from common.evaluation.wording import listed

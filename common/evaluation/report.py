@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
 import monai
 import torch
 
@@ -14,10 +13,11 @@ from common.evaluation.comparison import BASELINE
 from common.evaluation.drawing import PALETTE, Gallery, paper_style
 from common.evaluation.names import file_name
 from common.evaluation.network_figures import Analyses
+from common.evaluation.pages import render_page
 from common.evaluation.plan import Plan
 from common.evaluation.results import Results
 from common.evaluation.tables import TextTable
-from common.evaluation.wording import counted, listed
+from common.evaluation.wording import counted
 from common.store.resolver import literal
 
 FIGURES = ("gains", "cases", "examples", "domain-code-*", "features-*", "whitening-*")
@@ -50,21 +50,14 @@ def render(
     others: Sequence[TextTable],
 ) -> str:
     """The page. Its figures are added to ``gallery``."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("common.evaluation"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"listed": listed, "counted": counted}
     plan, recipe, analyses = results.plan, results.plan.recipe, Analyses(results.plan)
     entries = {label: recipe.plain(name) for label, name in _RECIPE.items()}
     # Its channels may be an expression on the task.
     entries["Backbone"] = literal(recipe.open({}), _RECIPE["Backbone"])
     with paper_style():
         drawn = _draw(results, analyses, gallery)
-    return environment.get_template("report.html").render(
+    return render_page(
+        "report.html",
         plan=plan,
         results=results,
         comparison=results.comparison,

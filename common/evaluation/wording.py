@@ -1,5 +1,6 @@
 """Small pieces of English."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -9,3 +10,16 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(value: float | None, decimals: int | None = None) -> str:
+    """With three significant digits, unless ``decimals`` is given. What is unknown is n/a."""
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    if decimals is None:
+        decimals = min(max(2 - math.floor(math.log10(abs(value))), 0), 4) if value else 0
+    return f"{value:z.{decimals}f}"
+
+
+def percent(share: float) -> str:
+    return "n/a" if math.isnan(share) else f"{share:.0%}" if share >= 0.1 or not share else f"{share:.1%}"

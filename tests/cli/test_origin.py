@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from common.engines import Segmenter
+from common.evaluation.monitoring.record import read_record
 from tests.deploy.studies import as_series
 from tests.io import builders
 from tests.sharing.builders import IMAGE
@@ -30,3 +31,13 @@ def test_a_date_in_a_spreadsheet_s_spelling_is_not_a_person_s_work(done, spellin
     done.scan("b", 5)
     done.predict()
     assert [status for status, _ in done.states("a") + done.states("b")] == ["ok", "superseded", "ok"]
+
+
+def test_a_report_counts_the_flag_and_the_date_as_they_were_written(done):
+    today = done.rows("a")[0]["date"]
+    done.edit("", date=date.fromisoformat(today).strftime("%d/%m/%Y"))
+    done.edit("a", status="review")
+    done.edit("b", status="Accepted")
+    record = read_record(done.out)
+    assert list(record["status"]) == ["review", "accepted", "ok"]
+    assert set(record["flagged"]) == {0} and set(record["date"]) == {today}

@@ -30,6 +30,7 @@ class LabelledScan:
         self.site = case.get("site", "")
         self.name = case.get("case") or io.case_name(case["image"])
         self.scan, label = task.read_labelled(case)
+        self.preview_name = Path("previews", self.site, f"{self.name}.png")
         # A label saved as its bounding box must not hide the false positives outside it.
         self.label = io.pad_to_cover(label, self.scan.shape, self.scan.affine)
 
@@ -132,15 +133,19 @@ class Evaluator(CaseEngine):
             super().run(global_epoch)
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:
-        model = {"method": self.training["method"], "seed": self.training["seed"]}
-        protocol = {
-            "one_way_asd": self.options["one_way_asd"],
-            "site_unseen": case["site"] not in self.training["source_sites"],
-        }
         labelled = LabelledScan(self.predictor.task, case)
         with _scoring(self.predictor, lambda: self._predict_partner(case)):
             mask = labelled.predict(self.predictor)
-        with io.atomic_path(self.folder / "previews" / labelled.site / f"{labelled.name}.png") as temporary:
+        return self.record(labelled, mask)
+
+    def record(self, labelled: LabelledScan, mask: io.Mask) -> list[dict[str, Any]]:
+        """Write a case's files, and return its rows."""
+        model = {"method": self.training["method"], "seed": self.training["seed"]}
+        protocol = {
+            "one_way_asd": self.options["one_way_asd"],
+            "site_unseen": labelled.site not in self.training["source_sites"],
+        }
+        with io.atomic_path(self.folder / labelled.preview_name) as temporary:
             labelled.preview(mask).save(temporary, "PNG", compress_level=3)
         if self.masks:
             self._write_mask(mask, labelled)
@@ -149,7 +154,8 @@ class Evaluator(CaseEngine):
     def conclude(self) -> None:
         summary = summarise(self.rows)
         io.write_table(self.folder / "summary.csv", list(summary[0]), summary)
-        io.write_table(self.folder / "cases.csv", list(self.rows[0]), self.rows)
+        columns = dict.fromkeys(column for row in self.rows for column in row)
+        io.write_table(self.folder / "cases.csv", list(columns), self.rows)
         logger.info(f"\n{format_summary(summary)}\nEvery case's scores are in {self.folder / 'cases.csv'}.")
         if sources := sorted({row["site"] for row in self.rows if not row["site_unseen"]}):
             logger.info(f"These sites gave training data, so they do not measure a new site: {', '.join(sources)}.")

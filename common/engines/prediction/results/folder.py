@@ -10,17 +10,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from common.engines.prediction.results.journal import Journal, Record
+from common.engines.prediction.results.journal import JOURNAL, OWN_FOLDER, Journal, Record
 from common.engines.prediction.results.ledger import FileChanges, Ledger, Result
 from common.engines.prediction.results.rows import FOLDERS
-from common.engines.prediction.results.table import ResultsTable, TableChangedError
+from common.engines.prediction.results.table import TABLE, ResultsTable, TableChangedError
 from common.io.files import writing
 from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
 
-TABLE = "results.csv"
-_OWN_FOLDER = ".dgseg"
 # Changing an earlier row means writing the whole table. Such results are gathered, to keep that to this share of a run.
 _REWRITING_SHARE = 0.03
 
@@ -28,7 +26,7 @@ _REWRITING_SHARE = 0.03
 @contextmanager
 def open_results(path: Path, columns: Sequence[str], inputs: Collection[Path]) -> Iterator["ResultsFolder"]:
     """Lock the folder, waiting for any other run that has it, and record every result that was added on leaving."""
-    own = path / _OWN_FOLDER
+    own = path / OWN_FOLDER
     lock, drafts = FileLock(own / "lock"), own / "drafts"
     with writing(path):
         own.mkdir(parents=True, exist_ok=True)
@@ -65,7 +63,7 @@ class ResultsFolder:
         self.path = path
         self._columns = columns
         self._inputs = inputs
-        self._journal = Journal(path / _OWN_FOLDER / "journal.jsonl")
+        self._journal = Journal(path / JOURNAL)
         self._ledger: Ledger | None = self._read()
         self._draft_numbers = itertools.count()
         self._entered: list[Result] = []
@@ -74,7 +72,7 @@ class ResultsFolder:
 
     def draft(self, suffix: str) -> Path:
         """Where to write a file of a result that is still to be added."""
-        return self.path / _OWN_FOLDER / "drafts" / f"{next(self._draft_numbers)}{suffix}"
+        return self.path / OWN_FOLDER / "drafts" / f"{next(self._draft_numbers)}{suffix}"
 
     def finished(self, case: Path, source: str, settings: str, columns: Collection[str]) -> Record | None:
         """The result of an earlier run for this very content and these settings, if it has a file in each column."""

@@ -11,6 +11,9 @@ from common.engines.prediction.results.appending import append_lines
 from common.engines.prediction.results.table import holds
 from common.io.files import reading
 
+OWN_FOLDER = ".dgseg"
+JOURNAL = f"{OWN_FOLDER}/journal.jsonl"
+
 
 @dataclass(frozen=True)
 class Record:

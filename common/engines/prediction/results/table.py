@@ -17,6 +17,7 @@ from common.io.tables import as_cell, cell_text
 
 Row = list[str]
 
+TABLE = "results.csv"
 _REQUIRED = {"input", "output", "status", "bundle"}
 _MOST_TITLE_ROWS = 50
 _REMOVED = "\0"
