@@ -42,11 +42,12 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     predictor = load_bundle(root, arguments.device)
     for requirement in requirements:
         requirement.structures(predictor.task.structures)  # Now, so that a misspelt name costs no time.
-    cases = Survey(arguments.data, predictor.task, arguments.sites).cases_to_score()
+    survey = Survey(arguments.data, predictor.task, arguments.sites)
+    cases = survey.cases_to_score()
     evaluator = AcceptanceEvaluator(predictor, cases, output, read_config(root, "metadata.json")["dgseg"]["training"])
     evaluator.run()
     findings = Findings(evaluator.rows, evaluator.measured, requirements)
-    write_page(output / PAGE, render(findings, output, bundle=" ".join(predictor.name), data=arguments.data.absolute()))
+    write_page(output / PAGE, render(findings, output, bundle=" ".join(predictor.name), survey=survey))
     print(*findings.cautions, *(sentence for _, sentence in findings.checks), findings.sentence, sep="\n")
     print(f"The report is {output / PAGE}.")
     return 0 if findings.is_passed else 1

@@ -37,7 +37,7 @@ def test_a_report_counts_the_flag_and_the_date_as_they_were_written(done):
     today = done.rows("a")[0]["date"]
     done.edit("", date=date.fromisoformat(today).strftime("%d/%m/%Y"))
     done.edit("a", status="review")
-    done.edit("b", status="Accepted")
+    done.edit("b", status="Accepted", date="46105")
     record = read_record(done.out)
     assert list(record["status"]) == ["review", "accepted", "ok"]
     assert set(record["flagged"]) == {0} and set(record["date"]) == {today}

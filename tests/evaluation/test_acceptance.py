@@ -28,6 +28,8 @@ def findings(dice, *required, **columns):
 
 def test_the_cases_are_those_of_predict_and_the_page_states_them(phantoms, tmp_path):
     site = shutil.copytree(phantoms("prostate_mri") / "synthetic_d", tmp_path / "<i>&d")
+    for part in ("images", "labels"):
+        shutil.copy(min((site / part).iterdir()), site / part / "twin.nii.gz")
     assert dgseg("evaluate", STORED, site, "-o", tmp_path / "out", "--require", "dice=0.1") == 0
     assert dgseg("predict", STORED, site / "images", "-o", tmp_path / "predicted", "--no-previews") == 0
     rows, dice, differences = read_csv(tmp_path / "out" / "cases.csv"), [], []
@@ -43,7 +45,7 @@ def test_the_cases_are_those_of_predict_and_the_page_states_them(phantoms, tmp_p
     page = (tmp_path / "out" / "report.html").read_text()
     assert f"the mean Dice for gland is {np.mean(dice):.3f}" in page and "<i>" not in page
     assert f'"mean">{np.mean(differences):#.3g}<' in page and "Bland-Altman plot of gland_volume_ml" in page
-    assert page.count("data:image/jpeg") == 4
+    assert page.count("data:image/jpeg") == 5 and "are the same image" in page
     assert dgseg("evaluate", STORED, site, "-o", tmp_path / "out") == 1
 
 

@@ -111,7 +111,7 @@ def test_a_table_saved_by_a_spreadsheet_reads_the_same(spelling, mark, tmp_path)
     rows.to_csv(tmp_path / "results.csv", index=False)
     clean = read_record(tmp_path)
     rows["date"] = pd.to_datetime(rows["date"]).dt.strftime(spelling)
-    rows.loc[len(rows), ["input", "novelty"]] = "Mean", 1.0
+    rows.loc[len(rows), ["bundle", "novelty"]] = "Mean", 1.0
     options = {"sep": ";", "decimal": mark, "encoding": "utf-8-sig", "quoting": csv.QUOTE_ALL}
     rows.rename(columns=str.title).to_csv(tmp_path / "results.csv", index=False, **options)
     pd.testing.assert_frame_equal(read_record(tmp_path), clean)

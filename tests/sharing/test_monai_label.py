@@ -82,7 +82,7 @@ def test_a_picture_s_mask_comes_as_columns_and_rows_and_never_as_jpeg(bundle, st
 
 def test_a_calibration_is_not_taken_for_weights():
     assert {path.name for path in ROOT.glob("bundles/*/models/*.pt")} == {"model.pt"}
-    older = ROOT / "tests" / "stored" / "0.2.0" / "picture"
+    older = ROOT / "tests" / "stored" / "0.2.0" / "disc"
     with pytest.raises(DgsegError, match=r"Choose model\.pt"):
         labelled(older / "bundle", older / "image.png", model_filename="review.pt")
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 import common
+from common.data import Survey
 from common.engines.prediction.review import FAILING_DICE
 from common.evaluation.acceptance.findings import Agreement, Findings, mean_score
 from common.evaluation.drawing import PALETTE, WIDTH, inline_figure, inline_picture, paper_style, shown
@@ -21,7 +22,7 @@ from common.evaluation.wording import figure as written
 _WORST, _MOST_COUNTS = 8, 12
 
 
-def render(findings: Findings, folder: Path, *, bundle: str, data: Path) -> str:
+def render(findings: Findings, folder: Path, *, bundle: str, survey: Survey) -> str:
     """The page. The previews are those in ``folder``."""
     with paper_style():
         ranked = inline_figure(ranking(findings.cases))
@@ -36,7 +37,8 @@ def render(findings: Findings, folder: Path, *, bundle: str, data: Path) -> str:
         plots=plots,
         worst=[(case, inline_picture(folder / case["preview"])) for case in worst],
         bundle=bundle,
-        data=data,
+        data=survey.folder.absolute(),
+        warnings=survey.warnings,
         versions=f"dgseg {common.__version__} on {date.today()}",
     )
 

@@ -33,19 +33,21 @@ def read_record(folder: Path) -> pd.DataFrame:
     rows = []
     for cells in map(table.cells, table.rows):
         status = cells["status"].lower()
-        is_result = cells["bundle"] or status in (*_IS_FLAG, "failed")  # People add rows of their own, such as sums.
+        written = record.cells if (record := journal.behind(cells)) else {}
+        # People add rows of their own, such as sums.
+        is_result = written or status in (*_IS_FLAG, "failed") or (status and cells["bundle"])
         if not is_result or status == "superseded" or cells.get("superseded"):
             continue
-        written = record.cells if (record := journal.behind(cells)) else {}
         row = {name: cells.get(name, "") for name in _TEXTS} | {name: _number(cells.get(name, "")) for name in _NUMBERS}
-        if holds(cells.get("date", ""), written.get("date")):
-            row["date"] = written.get("date") or ""
+        row["written_date"] = written.get("date") or ""
+        if holds(cells.get("date", ""), row["written_date"]):
+            row["date"] = row["written_date"]
         rows.append(row | {"status": status, "flagged": _IS_FLAG.get(written.get("status", status), math.nan)})
-    results = pd.DataFrame(rows, columns=[*_TEXTS, *_NUMBERS, "flagged"])
+    results = pd.DataFrame(rows, columns=[*_TEXTS, *_NUMBERS, "flagged", "written_date"])
     # One case's masks in two formats.
     results = results[~results.duplicated(list({*results} - {"preview"})) | (results["input"] == "")]
     days = _days(set(results["date"]), path)
-    dates = [days.get(text, "") for text in results["date"]]
+    dates = [days.get(text, day) for text, day in zip(results["date"], results.pop("written_date"), strict=True)]
     return results.assign(date=dates, month=[day[:7] for day in dates])
 
 
