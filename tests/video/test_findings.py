@@ -132,6 +132,7 @@ def test_a_clip_in_memory_takes_the_same_route(finder):
 def test_mistakes_are_named(finder):
     for frames, options, message in [
         ([], {}, "no frame"),
+        (frame(), {}, "one picture"),
         ([frame()], {"rate": 0}, "rate"),
         ("a.mp4", {"rate": 9}, "own"),
     ]:

@@ -36,8 +36,9 @@ def open_encoded(path: Path, open_file: Callable[[], Any], *, turn: bool = True)
     """
     with reading(path, "a video"), _opened(path, open_file) as (_, stream):
         check_picture_size((stream.height, stream.width), path)
+        # For uneven times, FFmpeg guesses a rate that holds them all, which may be many times the camera's.
         rates = (stream.guessed_rate, stream.average_rate)
-        rate = float(next((rate for rate in rates if rate and rate < HIGHEST_RATE), USUAL_RATE))
+        rate = float(min((rate for rate in rates if rate and rate < HIGHEST_RATE), default=USUAL_RATE))
         aspect = float(stream.sample_aspect_ratio or 1)
         video = Video(str(path), (), rate, stream.frames or None, pixel_aspect=aspect)
     video.frames = _frames(video, path, open_file, turn=turn)

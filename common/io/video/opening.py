@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from common.errors import DgsegError
 from common.io.files import PathLike, existing
 from common.io.formats import file_format
+from common.io.grid import describe
 from common.io.read import scan_from_array
 from common.io.scan import Scan
 from common.io.series_rule import SeriesRule
@@ -48,6 +50,8 @@ def open_video(
         raise DgsegError(f"The rate is {rate}. Give the frames in a second, up to {HIGHEST_RATE:g}.")
     if isinstance(source, Scan):
         return _of_clip(source, rate)
+    if isinstance(source, np.ndarray) and source.ndim < 4 and (source.ndim < 3 or source.shape[2] <= 4):
+        raise DgsegError(f"The array is {describe(source.shape)}, which is one picture. Give a sequence of pictures.")
     pictures = (scan_from_array(array, "picture").pixels for array in source)
     return Video("The stream", (VideoFrame(pixels, number / rate) for number, pixels in enumerate(pictures)), rate)
 
