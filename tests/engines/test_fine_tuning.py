@@ -2,13 +2,14 @@
 
 import shutil
 
+import nibabel as nib
 import pytest
 import torch
 
 import common
 from common.data.layouts import prepare
 from common.errors import DgsegError
-from tests.support import config, read_csv, read_json, run, train, weights
+from tests.support import config, dice, read_csv, read_json, run, train, weights
 
 STILL = {"learning_rate": 0.0, "max_steps": 2}
 
@@ -84,3 +85,27 @@ def test_weights_that_do_not_fit_are_refused_before_anything_is_written(trained,
             data = phantoms("prostate_mri") / "synthetic_d"
             run("training", config("prostate_mri"), dataset_dir=data, output_dir=tmp_path / "run", init_from=start)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("patients", [3, 4])
+def test_the_dice_before_and_after_is_of_a_case_that_was_spared(patients, phantoms, tmp_path):
+    site = shutil.copytree(phantoms("prostate_mri") / "synthetic_d", tmp_path / "site")
+    for part in ("images", "labels"):
+        for path in sorted((site / part).iterdir())[patients:]:
+            path.unlink()
+    settings = {"init_from": "prostate_mri", "validation_fraction": 0.1, "learning_rate": 0.01, "precision": "float32"}
+    folder = train("prostate_mri", site, tmp_path / "run", patch_size=[96, 96], **settings)
+    log = (folder / "train.log").read_text()
+    if patients == 3:
+        assert "not known whether fine-tuning helped" in log and not (folder / "fine_tuning.csv").exists()
+        return
+    (row,) = read_csv(folder / "fine_tuning.csv")
+    assert [one["role"] for one in read_csv(folder / "split.csv") if one["case"] == row["case"]] == ["validation"]
+    image, label = (site / part / f"{row['case']}.nii.gz" for part in ("images", "labels"))
+    before, after = (
+        dice(common.load_bundle(bundle, precision="float32").segment(image).mask > 0, nib.load(label).get_fdata() > 0)
+        for bundle in ("prostate_mri", folder / "bundle")
+    )
+    assert (float(row["dice_before"]), float(row["dice_after"])) == pytest.approx((before, after), abs=1e-3)
+    assert abs(before - after) > 0.005 and f"{before:.3f} before fine-tuning and {after:.3f} after" in log
+    assert ("The first model did better" in log) == (after < before)

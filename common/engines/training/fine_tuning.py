@@ -9,7 +9,10 @@ from torch import Tensor
 
 from common.arguments import as_path
 from common.data import Split
+from common.engines.prediction.loading import load_bundle
+from common.engines.prediction.predictor import Predictor
 from common.engines.prediction.review import Calibration, load_calibration
+from common.engines.training.before_and_after import report_change
 from common.errors import DgsegError
 from common.methods import Method
 from common.store.catalogue import find_bundle
@@ -62,6 +65,7 @@ class StartingPoint:
                 f"{bundle} was trained on {', '.join(seen)}, which would then not be unseen. Start from other "
                 "weights, or hold out another site."
             )
+        self._root, self._earlier_sites = root, earlier_sites
         self.source_sites = sorted(earlier_sites.union(split.source_sites))
         self.calibration = load_calibration(root)
         self._report = self._load(network, earlier.state_dict(), Path(bundle))
@@ -69,6 +73,12 @@ class StartingPoint:
     def run(self) -> None:
         if self.model:
             logger.info(self._report)
+
+    def compare(self, trained: Predictor, split: Split, folder: Path, *, keeps_best: bool) -> None:
+        """Report the Dice of the bundle that was started from, as it is, beside that of ``trained``."""
+        if self.model:
+            first = load_bundle(self._root, str(trained.hardware.device), trained.hardware.precision)
+            report_change(first, trained, split, folder, seen=self._earlier_sites, keeps_best=keeps_best)
 
     def _load(self, network: Method, stored: dict[str, Tensor], bundle: Path) -> str:
         wanted = network.state_dict()

@@ -18,6 +18,7 @@ from common.arguments import as_flag, as_path
 from common.data import Split
 from common.engines import processes
 from common.engines.prediction.scoring import Evaluator, lacks_masks
+from common.engines.training.fine_tuning import StartingPoint
 from common.errors import DgsegError
 from common.io.files import writing
 from common.store.configs import canonical
@@ -75,6 +76,7 @@ class RunFolder:
         self.split = split
         config = ConfigParser({}) if config is None else config
         keeps_masks = as_flag(config.get_parsed_content("keep_masks", default=False), "keep_masks")
+        self._keeps_best = config.get("keep") == "best"
         self._also_written = ["run.json", "split.csv", *(["masks"] if keeps_masks else [])]
         for name in _DATA_LISTS:
             if isinstance(cases := config.get(name), list):
@@ -101,6 +103,10 @@ class RunFolder:
         with self._in_use() if processes.is_first() else nullcontext():
             for stage in stages:
                 stage.run()
+            start = next((stage for stage in stages if isinstance(stage, StartingPoint)), None)
+            scorer = next((stage for stage in stages if isinstance(stage, Evaluator)), None)
+            if start and scorer and processes.is_first():
+                start.compare(scorer.predictor, self.split, self.path, keeps_best=self._keeps_best)
 
     def _add_masks(self, stages: Sequence[Any]) -> bool:
         """Score a finished run again, if masks are asked for that it did not keep. Returns whether it did."""
