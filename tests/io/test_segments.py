@@ -124,6 +124,10 @@ def test_a_segment_in_doubt_is_refused(tmp_path, regions, codes, message):
 def test_lesions_are_joined_and_an_empty_one_is_a_healthy_case(tmp_path):
     label = seg({"Lesion 1": GLAND, "lungs": GLAND | True, "Lesion 2": BLADDER, "Segment 4": GLAND & False})
     np.testing.assert_array_equal(read(tmp_path, label, CT), GLAND | BLADDER)
+    lesion = ("52988006", "SCT", "Lesion")
+    np.testing.assert_array_equal(read(tmp_path, seg({"Mass": GLAND}, codes={"Mass": lesion}), CT), GLAND)
+    with refused("named 'bladder' but coded as lesion"):
+        read(tmp_path, seg({"bladder": GLAND}, codes={"bladder": lesion}), CT)
     assert not read(tmp_path, seg({"lungs": GLAND, "lesion": GLAND & False}), CT).any()
 
 
@@ -149,7 +153,9 @@ def test_a_label_that_lies_elsewhere_or_is_cut_short(tmp_path):
     for label in (seg({"gland": GLAND}, elsewhere), rtstruct({"gland": outlines(GLAND)}, elsewhere)):
         with refused("lies outside"):
             read(tmp_path, label)
-    for label, lost in ((seg({"gland": GLAND}), 20), (rtstruct({"gland": outlines(GLAND)}), 500)):
+    endless = rtstruct({"gland": outlines(GLAND)})
+    endless["ROIContourSequence"].is_undefined_length = True
+    for label, lost in ((endless, 500), (seg({"gland": GLAND}), 20), (rtstruct({"gland": outlines(GLAND)}), 500)):
         path = save(tmp_path / "cut.dcm", label)
         path.write_bytes(path.read_bytes()[:-lost])
         with refused(path, "cut short"):

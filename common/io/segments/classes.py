@@ -10,7 +10,7 @@ import numpy as np
 from common.errors import DgsegError
 from common.io.scan import Mask
 from common.io.segments.drawing import Drawing, Segment
-from common.io.segments.names import Vocabulary, is_nameless, is_standard_term
+from common.io.segments.names import Vocabulary, is_nameless, names_another_thing
 
 _MOST_LISTED = 8
 _MOST_SHARED = 0.5  # of the smaller of two segments that are both parts of a structure
@@ -43,10 +43,8 @@ def _structure_of(segment: Segment, vocabulary: Vocabulary, drawing: Drawing) ->
     named, coded = vocabulary.named(segment.name), vocabulary.coded(segment.code)
     agreed = [name for name in named if name in coded] if named and coded else named or coded
     # An editor keeps the code of a segment that is renamed.
-    is_renamed = (
-        not named
-        and any(vocabulary.described[name].category == "anatomy" for name in coded)
-        and is_standard_term(segment.name)
+    is_renamed = not named and any(
+        names_another_thing(segment.name, vocabulary.described[name].category) for name in coded
     )
     if is_renamed or (named and not agreed):
         raise DgsegError(

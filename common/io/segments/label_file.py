@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset, dcmread
+from pydicom.dataelem import RawDataElement
 from pydicom.pixels import pixel_array
 from pydicom.sr.coding import Code
 from pydicom.uid import ImplicitVRLittleEndian, RLELossless
@@ -20,6 +21,7 @@ from common.io.files import is_dicom, is_out_of_reach, reading, walk
 
 CHECKSUM = "dgseg checksum "
 _KINDS = ("SEG", "RTSTRUCT")
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 # The paths through a file's sequences to the items that name its series, and its single images.
 _TO_SERIES = (
     ("ReferencedSeriesSequence",),
@@ -86,8 +88,10 @@ def open_label(path: Path) -> Dataset:
     if "TransferSyntaxUID" not in dataset.file_meta:  # a bare data set, as planning systems write them
         dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
     # pydicom opens a file that was cut short, with whatever it still holds.
-    if (last := "PixelData" if dataset.Modality == "SEG" else "RTROIObservationsSequence") not in dataset:
-        raise ValueError(f"it has no {last}")
+    last = dataset.get_item(max(dataset.keys()))
+    is_cut = isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH
+    if is_cut or ("PixelData" if dataset.Modality == "SEG" else "ROIContourSequence") not in dataset:
+        raise ValueError("it ends too soon")
     return dataset
 
 
@@ -108,7 +112,7 @@ def terms_of(dataset: Dataset) -> dict[int, Term]:
         return {int(segment.SegmentNumber): _segment_term(segment) for segment in dataset.SegmentSequence}
     coded = {
         int(item.ReferencedROINumber): _code(item, "RTROIIdentificationCodeSequence")
-        for item in dataset.RTROIObservationsSequence
+        for item in dataset.get("RTROIObservationsSequence", ())
     }
     rois = dataset.StructureSetROISequence
     return {int(roi.ROINumber): Term(str(roi.get("ROIName") or ""), coded.get(int(roi.ROINumber))) for roi in rois}

@@ -38,14 +38,16 @@ def is_nameless(name: str, code: Code | None) -> bool:
     return _telling_words(name) <= {"tissue"} and (code is None or code in _VAGUE_CODES)
 
 
-def is_standard_term(name: str) -> bool:
-    return _telling_words(name) in _standard_terms()
+def names_another_thing(name: str, category: str) -> bool:
+    """Whether DICOM has ``name`` as a term for what a structure of this category is not. A lesion may be a "mass"."""
+    return _telling_words(name) in _standard_terms(only_anatomy=category != "anatomy")
 
 
 @cache
-def _standard_terms() -> set[frozenset[str]]:
-    """DICOM's types of segments (CID 7151)."""
-    return {_telling_words(code.meaning) for code in codes.CID7151.concepts.values() if code not in _VAGUE_CODES}
+def _standard_terms(*, only_anatomy: bool) -> set[frozenset[str]]:
+    """The types of segments, from context groups 7192 and 7151."""
+    group = codes.CID7192 if only_anatomy else codes.CID7151
+    return {_telling_words(code.meaning) for code in group.concepts.values() if code not in _VAGUE_CODES}
 
 
 class Vocabulary:
