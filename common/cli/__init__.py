@@ -32,6 +32,8 @@ def _predict(arguments: argparse.Namespace) -> int:
             config.get_parsed_content("evaluator").series = arguments.series
         if arguments.masks:
             config.get_parsed_content("evaluator").masks = True
+        if arguments.rtstruct:
+            config.get_parsed_content("evaluator").rtstruct = True
         config.get_parsed_content("inference")
     return 0
 
@@ -67,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("-o", "--output", metavar="OUT", type=Path, required=True, help="for masks and results.csv")
     predict.add_argument("--series", metavar="S", help=SERIES_HELP)
     predict.add_argument("--nifti", action="store_true", help="for DICOM, write NIfTI (or PNG) and not DICOM SEG")
+    predict.add_argument("--rtstruct", action="store_true", help="for a DICOM series, also write an RT Structure Set")
     predict.add_argument("--no-previews", dest="previews", action="store_false", help="write no outline pictures")
     predict.add_argument("--probabilities", action="store_true", help="also write each class's probability map")
     predict.add_argument("--masks", action="store_true", help="for a video, also write each frame's mask")

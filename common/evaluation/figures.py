@@ -13,7 +13,7 @@ from common.data import Task
 from common.evaluation.comparison import BASELINE, Comparison
 from common.evaluation.drawing import WIDTH, shown
 from common.evaluation.plan import Plan
-from common.io import preview
+from common.io import panels
 from common.io.description import colour_of
 from common.io.files import reading
 
@@ -127,4 +127,4 @@ def _outlines(task: Task) -> dict[str, tuple[int, ...]]:
     predicted = {
         f"predicted {name}": colour_of(name, index, task.described) for index, name in enumerate(task.structures)
     }
-    return predicted | {"label": preview.REFERENCE_COLOUR}
+    return predicted | {"label": panels.REFERENCE_COLOUR}

@@ -1,5 +1,6 @@
 """What is said of a mask wherever it is shown: in a preview, and in every DICOM object."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -31,5 +32,20 @@ class Findings:
 
 
 def rounded(value: float) -> float:
-    """Three significant digits, but every digit before the point and at most four after it."""
-    return float(round(value)) if abs(value) >= 100 else round(float(f"{value:.3g}"), 4)
+    """To three significant digits, and from 10 upwards to one decimal. No mask is surer than that."""
+    return round(float(value), 1) if abs(value) >= 10 else float(f"{value:.3g}")
+
+
+def unit_of(column: str) -> str | None:
+    """``ml`` or ``share``, if that is a word of the column's name."""
+    return next((unit for unit in ("ml", "share") if unit in column.split("_")), None)
+
+
+def figure_text(column: str, value: str | float | None) -> str:
+    """As in "gland volume 41.5 ml". It is empty for a value that is unknown."""
+    if value is None or (not isinstance(value, str) and math.isnan(value)):
+        return ""
+    name, unit = " ".join(word for word in column.split("_") if word != "ml"), unit_of(column)
+    if isinstance(value, str):
+        return f"{name} {value}"
+    return f"{name} {rounded(100 * value):g}%" if unit == "share" else f"{name} {rounded(value):g} {unit or ''}".strip()

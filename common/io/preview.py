@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from nibabel import orientations
-from nibabel.affines import voxel_sizes
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw
 
-from common.io.description import Descriptions, colour_of
+from common.io.caption import GREY, caption, stacked, write_on
+from common.io.description import Descriptions
 from common.io.files import PathLike, atomic_path
-from common.io.grid import reorient
+from common.io.findings import Findings
+from common.io.panels import Box, Panels
 from common.io.scan import Scan
-from common.io.write import check_on_grid
 
-REFERENCE_COLOUR = (0, 110, 255)
+_SMALL = 0.3  # of a panel's width and height
+_SURROUND = 1.8  # what an enlargement shows, as a multiple of the structure
+_MOST_ENLARGED = 12
+_LETTERS = 13
 
 
 def write_preview(
@@ -26,8 +28,9 @@ def write_preview(
     reference: np.ndarray | None = None,
     *,
     descriptions: Descriptions | None = None,
+    findings: Findings | None = None,
 ) -> None:
-    preview = render_preview(classes, scan, structures, reference, descriptions=descriptions)
+    preview = render_preview(classes, scan, structures, reference, descriptions=descriptions, findings=findings)
     with atomic_path(path) as temporary:
         preview.save(temporary, "PNG", compress_level=3)
 
@@ -41,6 +44,7 @@ def render_preview(
     size: int = 320,
     slices: int = 3,
     descriptions: Descriptions | None = None,
+    findings: Findings | None = None,
 ) -> Image.Image:
     """Outlines on a picture, or on a row of frames or of axial slices seen from the feet.
 
@@ -49,52 +53,44 @@ def render_preview(
         size: the longer side of each panel, in pixels.
         slices: the most panels, spread over the slices or frames that hold the label, or else the mask.
         descriptions: the structures' colours.
+        findings: their flag and measurements are written below, and a last panel shows a small structure enlarged.
     """
-    masks = [classes] if reference is None else [classes, reference]
-    for mask in masks:
-        check_on_grid(mask, scan)
-    pixels, masks, extent = _as_stacks(scan, masks)
-    width, height = (max(1, round(size * side / max(extent))) for side in extent)
-    # By the label alone, so that every model's preview of a case shows the same slices.
-    chosen = _choose(masks[-1:] if masks[-1].any() else masks, slices)
-    planes = pixels[chosen] if scan.affine is None else _window(pixels[chosen])
-
-    sheet = Image.new("RGB", (width * len(chosen), height))
-    for place, (index, plane) in enumerate(zip(chosen, planes, strict=True)):
-        panel = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR).convert("RGB")
-        for number, (structure, members) in enumerate(structures.items()):
-            if reference is not None:
-                _outline(panel, np.isin(masks[1][index], members), REFERENCE_COLOUR)
-            _outline(panel, np.isin(masks[0][index], members), colour_of(structure, number, descriptions))
+    panels = Panels(classes, scan, structures, reference=reference, descriptions=descriptions)
+    width, height = panels.size(size)
+    chosen = panels.spread(slices)
+    if findings and (small := _small_part(panels)):
+        index, box = small
+        nearest = min(chosen, key=lambda other: abs(other - index))
+        chosen[chosen.index(nearest)] = index
+        drawn = panels.draw(chosen, (width, height)) + panels.draw([index], (width, height), box)
+        rows, columns = panels.guide.shape[1:]
+        frame = np.multiply(box, [(width - 1) / columns, (height - 1) / rows] * 2)
+        ImageDraw.Draw(drawn[chosen.index(index)]).rectangle(frame.tolist(), outline=GREY)
+        ImageDraw.Draw(drawn[-1]).rectangle((0, 0, width - 1, height - 1), outline=GREY)
+        write_on(drawn[-1], (6, 4), f"Enlarged {columns / (box[2] - box[0]):.1f} times", _LETTERS)
+    else:
+        drawn = panels.draw(chosen, (width, height))
+    sheet = Image.new("RGB", (width * len(drawn), height))
+    for place, panel in enumerate(drawn):
         sheet.paste(panel, (place * width, 0))
-    return sheet
+    return stacked(sheet, caption(findings, panels.colours, max(sheet.width, size), _LETTERS)) if findings else sheet
 
 
-def _as_stacks(scan: Scan, masks: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray], Sequence[float]]:
-    """Views as (planes, rows, columns), and a plane's true width and height."""
-    if scan.affine is None:
-        stack = (-1, *scan.shape[-2:])
-        pixels = np.moveaxis(scan.pixels.reshape(3, *stack), 0, -1)
-        return pixels, [mask.reshape(stack) for mask in masks], (stack[2], stack[1])
-    turn = orientations.ornt_transform(orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL"))
-    pixels, affine = reorient(scan.pixels[0], scan.affine, turn)
-    _, height, width = voxel_sizes(affine) * pixels.shape
-    return pixels, [reorient(mask, scan.affine, turn)[0] for mask in masks], (width, height)
+def _small_part(panels: Panels) -> tuple[int, Box] | None:
+    """The plane and the box in which to enlarge the first small structure, or the largest part of a scattered one."""
+    from common.regions import extent, largest_component, select  # It loads SciPy.
 
-
-def _choose(masks: list[np.ndarray], count: int) -> np.ndarray:
-    marked = np.flatnonzero(np.any([mask.any(axis=(1, 2)) for mask in masks], axis=0))
-    pool = marked if marked.size else np.arange(len(masks[0]))
-    return np.unique(pool[((np.arange(count) + 0.5) * len(pool) / count).astype(int)])
-
-
-def _window(planes: np.ndarray) -> np.ndarray:
-    # CT pads outside its field of view with values far below air, which would take the contrast.
-    low, high = np.percentile(np.maximum(planes, -1024), (0.5, 99.5))
-    return (np.clip((planes - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
-
-
-def _outline(panel: Image.Image, region: np.ndarray, colour: tuple[int, ...]) -> None:
-    inside = Image.fromarray(region.astype(np.uint8) * 255).resize(panel.size, Image.Resampling.NEAREST)
-    edge = np.asarray(inside) > np.asarray(inside.filter(ImageFilter.MinFilter(3)))
-    panel.paste(colour, mask=Image.fromarray(edge))
+    guide = panels.guide
+    sides = np.array(guide.shape[:0:-1])
+    for members in panels.structures.values():
+        areas = [np.count_nonzero(select(plane, members)) for plane in guide]
+        index = int(np.argmax(areas))
+        region = select(guide[index], members)
+        for part in (region, largest_component(region, corners=True)) if areas[index] else ():
+            first, last = np.transpose([(span.start, span.stop) for span in (extent(part, 1), extent(part, 0))])
+            if (share := max((last - first) / sides)) <= _SMALL:
+                shown = sides * max(share * _SURROUND, 1 / _MOST_ENLARGED)
+                left, top = corner = np.clip((first + last - shown) / 2, 0, sides - shown)
+                right, bottom = np.minimum(corner + shown, sides)
+                return index, (left, top, right, bottom)
+    return None

@@ -30,3 +30,14 @@ def test_series_names_the_one_to_take(tmp_path):
         assert main(["predict", "prostate_mri", str(tmp_path / "in"), "-o", str(output), *options]) == 0
         (mask,) = (output / "masks").iterdir()
         assert dcmread(mask).ReferencedSeriesSequence[0].SeriesInstanceUID == f"1.2.{number}"
+
+
+def test_a_structure_set_is_written_on_request_and_added_to_a_finished_result(tmp_path, capsys):
+    study = save_series(tmp_path / "in", slices())
+    command = ["predict", "prostate_mri", str(study), "-o", str(tmp_path / "out")]
+    assert main(command) == main([*command, "--rtstruct"]) == 0
+    (row,) = read_csv(tmp_path / "out" / "results.csv")
+    written = dcmread(tmp_path / "out" / row["rtstruct"])
+    assert (row["rtstruct"], written.StructureSetROISequence[0].ROIName) == ("rtstruct/in.dcm", "gland")
+    assert main(["predict", "polyp", *command[2:], "--rtstruct"]) == 1
+    assert "Leave out --rtstruct" in capsys.readouterr().err

@@ -48,7 +48,8 @@ def results(folder):
     for seg in folder.glob("*.seg.dcm"):
         series = dcmread(seg).ReferencedSeriesSequence[0].SeriesInstanceUID
         found[series] = seg, seg.with_name(seg.name.replace(".seg.", ".sr."))
-    files = set(folder.iterdir()) - set(folder.glob("*.unsegmented.dcm"))
+    files = set(folder.iterdir()) - {*folder.glob("*.unsegmented.dcm"), *folder.glob("*.sc*.dcm")}
+    assert len(list(folder.glob("*.sc01.dcm"))) == len(found)
     assert {path for pair in found.values() for path in pair} == files
     return found
 

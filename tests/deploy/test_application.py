@@ -84,7 +84,9 @@ def test_a_photograph_gets_the_mask_of_the_same_pixels_in_a_png(runs, name, tmp_
     assert expected.mask.any() and not expected.mask.all()
     np.testing.assert_array_equal(classes_in_picture(seg), expected.mask)
     figures = expected.measurements | expected.assessment
-    assert numbers_of(report) == pytest.approx({k: v for k, v in figures.items() if isinstance(v, int | float)})
+    assert numbers_of(report) == pytest.approx(
+        {k: v for k, v in figures.items() if isinstance(v, int | float)}, rel=5e-3
+    )
     assert needs_review(report) == (expected.status == "review")
 
 
@@ -99,7 +101,7 @@ def test_a_ct_gets_the_predictors_mask(runs):
     expected = load_bundle(runs.bundles["covid19_ct"]).segment(runs.folder / "covid19_ct")
     seg, report = results(runs.folder / "covid19_ct out")["1.2.3.1"]
     np.testing.assert_array_equal(builders.seg_on_grid(seg, expected.mask.shape, expected.scan.affine), expected.mask)
-    assert numbers_of(report)["lesion_volume_ml"] == pytest.approx(expected.measurements["lesion_volume_ml"])
+    assert numbers_of(report)["lesion_volume_ml"] == pytest.approx(expected.measurements["lesion_volume_ml"], rel=5e-3)
 
 
 @pytest.mark.parametrize("name", [*PICTURES, "covid19_ct"])

@@ -71,8 +71,8 @@ def test_the_results_are_found_in_the_same_study(pacs, trip, tmp_path):
     (study,) = map(dcmread, tmp_path.iterdir())
     images = list(trip.source.iterdir())
     assert study.StudyInstanceUID == dcmread(images[0]).StudyInstanceUID
-    assert sorted(study.ModalitiesInStudy) == ["MR", "SEG", "SR"]
-    assert study.NumberOfStudyRelatedInstances == len(images) + 2
+    assert sorted(study.ModalitiesInStudy) == ["MR", "OT", "SEG", "SR"]
+    assert study.NumberOfStudyRelatedInstances == len(images) + len(list((trip.folder / "out").iterdir()))
     assert_valid_dicom(trip.seg, trip.report)
 
 
@@ -85,7 +85,7 @@ def test_the_results_are_those_of_dgseg_predict(trip, tmp_path):
     assert mask.any()
     assert_same_volume(mask, affine, expected.get_fdata(), expected.affine)
     millilitres = mask.sum() * abs(np.linalg.det(affine)) / 1000
-    assert numbers_of(trip.report)["gland_volume_ml"] == pytest.approx(millilitres, rel=1e-3)
+    assert numbers_of(trip.report)["gland_volume_ml"] == pytest.approx(millilitres, abs=0.051)
     assert needs_review(trip.report) == (row["status"] == "review")
 
 

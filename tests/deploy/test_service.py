@@ -16,7 +16,7 @@ from tests.io.builders import ct_slices, photograph, save_series, seg_on_grid, s
 from tests.programs import assert_valid_dicom, need
 from tests.support import dice, read_csv
 
-SEGMENTED = ["SEG", "SR"]
+SEGMENTED = ["SEG", "SR", "OT"]
 
 
 @pytest.fixture(scope="module")

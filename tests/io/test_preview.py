@@ -1,8 +1,11 @@
 import nibabel as nib
 import numpy as np
+import pytest
 from PIL import Image
 
-from common.io import Scan, render_preview, scan_from_array, write_preview
+from common.io import Findings, Scan, render_preview, scan_from_array, write_preview
+from common.io.caption import REVIEW_COLOUR
+from common.io.findings import figure_text
 
 FIRST, SECOND, LABEL = (255, 255, 0), (0, 255, 255), (0, 110, 255)
 
@@ -47,3 +50,32 @@ def test_the_label_decides_the_slices_so_that_models_can_be_compared():
     label[2:5, 2, 4] = 1
     preview = render_preview(np.roll(label, 4, axis=0), clip, {"polyp": [1]}, label, size=8)
     assert np.asarray(preview)[0, ::8, 0].tolist() == [2, 3, 4]
+
+
+def test_a_small_structure_is_shown_enlarged_beside_its_picture():
+    classes = np.zeros((200, 400), np.uint8)
+    classes[150:160, 300:340] = classes[10, 10] = 1
+    scan = scan_from_array(classes * 90, "picture")
+    preview = render_preview(classes, scan, {"polyp": [1]}, findings=Findings())
+    enlarged = preview.crop((320, 30, 640, 160))  # below its title
+    left, top, right, bottom = box(enlarged, FIRST)
+    assert (right - left, bottom - top) == pytest.approx((320 / 1.8, 80 / 1.8), abs=1.5)
+    assert box(enlarged, (90, 90, 90)) == pytest.approx((left, top, right, bottom), abs=3)
+    classes[20:180, 20:380] = 1
+    assert render_preview(classes, scan, {"polyp": [1]}, findings=Findings()).width == 320
+
+
+def test_the_flag_and_the_measurements_are_written_below():
+    classes = np.ones((20, 40), np.uint8)
+
+    def caption(**findings):
+        preview = render_preview(
+            classes, scan_from_array(classes, "picture"), {"a": [1]}, findings=Findings(**findings)
+        )
+        return preview.crop((0, 160, 320, preview.height))
+
+    assert box(caption(needs_review=True), REVIEW_COLOUR) and not box(caption(), REVIEW_COLOUR)
+    assert caption(measurements={"a_count": 1}) != caption(measurements={"a_count": 2})
+    figures = {"gland_volume_ml": 41.5432, "a_ml": 1234.56, "a_share": 0.025649, "a_count": 2, "b": None, "c": np.nan}
+    expected = ["gland volume 41.5 ml", "a 1234.6 ml", "a share 2.56%", "a count 2", "", ""]
+    assert [figure_text(*figure) for figure in figures.items()] == expected

@@ -37,7 +37,7 @@ def test_the_report_refers_to_its_segment_and_its_series(tmp_path):
 @pytest.mark.parametrize(
     ("structures", "column", "group", "name", "unit"),
     [
-        ({"lesion": [1]}, "lesion_volume_ml", "lesion", "118565006", "ml"),
+        ({"lesion": [1]}, "lesion_volume_ml", "lesion", "118565006", "cm3"),
         ({"polyp": [1]}, "polyp_count", "polyp", "246206008", "1"),
         ({"barrett": [1]}, "barrett_area_share", "barrett", "area_share", "{ratio}"),
         ({"cup": [2], "disc": [1, 2]}, "vertical_cup_to_disc_ratio", "disc", "vertical_cdr", "{ratio}"),
@@ -50,7 +50,7 @@ def test_a_measurement_is_coded_with_its_unit(tmp_path, structures, column, grou
     assert item.ConceptNameCodeSequence[0].CodeValue == name
     coded_unit = item.MeasuredValueSequence[0].MeasurementUnitsCodeSequence[0]
     assert (coded_unit.CodeValue, coded_unit.CodingSchemeDesignator) == (unit, "UCUM")
-    assert numbers_of(path) == {column: pytest.approx(1 / 3)}
+    assert numbers_of(path) == {column: 0.333}
     assert_valid_dicom(path)
 
 
@@ -59,7 +59,7 @@ def test_the_review_flag_comes_with_its_reason_and_the_assessment(tmp_path):
     case = groups_of(path)["case"]
     assert needs_review(path) and dcmread(path).SeriesDescription.startswith("REVIEW")
     assert (case["Reason"].TextValue, case["Nearest training site"].TextValue) == ("No disc was found.", "Zürich")
-    assert numbers_of(path) == {"novelty": 1.25, "expected_dice": 0.8125}
+    assert numbers_of(path) == {"novelty": 1.25, "expected_dice": 0.812}
     assert groups_of(path)["disc"]["Finding Site"].ContentSequence[0].ConceptCodeSequence[0].CodeMeaning == "Left"
 
 

@@ -86,7 +86,7 @@ def test_the_columns_the_seg_and_the_report_follow_an_overridden_task(zones, tmp
     make_sr(seg, result.scan, common.io.Findings(measurements=figures), model.task.described).save_as(
         tmp_path / "sr.dcm"
     )
-    assert numbers_of(tmp_path / "sr.dcm") == pytest.approx(figures)
+    assert numbers_of(tmp_path / "sr.dcm") == pytest.approx(figures, rel=5e-3)
     assert "Number of lesions" in groups_of(tmp_path / "sr.dcm")["disc"]
     assert_valid_dicom(tmp_path / "seg.dcm")
 

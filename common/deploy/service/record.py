@@ -34,7 +34,12 @@ class Recorder:
             shutil.copyfile(outcome.files[0], copy)
         task = self._predictor.task
         io.write_preview(
-            drafts["preview"], prediction.mask, prediction.scan, task.structures, descriptions=task.described
+            drafts["preview"],
+            prediction.mask,
+            prediction.scan,
+            task.structures,
+            descriptions=task.described,
+            findings=self._predictor.findings(prediction),
         )
         cells = input_cells(self._predictor, url) | prediction_cells(prediction) | {"reason": outcome.reason}
         cells |= {column: draft.name for column, draft in drafts.items()}

@@ -25,7 +25,7 @@ from common.engines.prediction.results.journal import Record
 from common.engines.prediction.results.ledger import Result
 from common.engines.prediction.workers import map_in_threads, torch_threads
 from common.errors import DgsegError
-from common.io.files import real_path, writing
+from common.io.files import claims_dicom, is_folder, real_path, writing
 from common.io.probabilities import probabilities_suffix
 from common.io.video import is_video, open_video
 from common.store.configs import open_config
@@ -43,6 +43,7 @@ class Segmenter(CaseEngine):
         nifti: write a DICOM input's mask as NIfTI, or PNG, and not as DICOM SEG.
         probabilities: also write each class's probability, on the input's grid, to ``probabilities/``.
         masks: also write the masks of a video, which otherwise gets only its tables and previews.
+        rtstruct: also write a DICOM series' mask as an RT Structure Set, to ``rtstruct/``.
         with_bundles: other bundles of the task, whose probabilities are averaged with the predictor's.
         series: which series of a DICOM study to take: its number, its UID or a pattern for its description.
         config: the config that built the predictor. An input is segmented again if that has changed.
@@ -61,6 +62,7 @@ class Segmenter(CaseEngine):
         previews: bool = True,
         probabilities: bool = False,
         masks: bool = False,
+        rtstruct: bool = False,
         with_bundles: Any = (),
         series: str | int | None = None,
         config: ConfigParser | None = None,
@@ -74,6 +76,7 @@ class Segmenter(CaseEngine):
         self.previews = as_flag(previews, "previews")
         self.probabilities = as_flag(probabilities, "probabilities")
         self.masks = as_flag(masks, "masks")
+        self.rtstruct = as_flag(rtstruct, "rtstruct")
         self.series = series
         self._names = distinct_names(inputs, predictor.task.channels)
         configs = [config, *(open_config(member, "inference.json") for member in members)]
@@ -86,6 +89,8 @@ class Segmenter(CaseEngine):
         self.folder = as_path(self.output_dir, "output_dir")
         if not self.cases:
             raise DgsegError("There is nothing to segment. Pass --dataset_dir with a file or a folder.")
+        if self.rtstruct and self.predictor.task.kind == "picture":
+            raise DgsegError("An RTSTRUCT outlines a volume, but this bundle takes pictures. Leave out --rtstruct.")
         series = None if self.series is None else str(self.series)
         self._settings = settings_digest(
             self.predictor, {"configs": self._configs, "nifti": self.nifti, "series": series}
@@ -151,7 +156,7 @@ class Segmenter(CaseEngine):
         # Before it is read, so that an input which changes meanwhile is not taken for finished.
         source = input_digest(case, self._own_paths, predictor.task.channels)
         is_stream = predictor.task.kind == "picture" and self.series is None and is_video(case)
-        if record := self._results.finished(case, source, self._settings, self._file_columns(is_stream)):
+        if record := self._results.finished(case, source, self._settings, self._file_columns(case, is_stream)):
             return Result(record, is_skipped=True)
         cells = input_cells(predictor, str(case))
         try:
@@ -170,8 +175,9 @@ class Segmenter(CaseEngine):
         record = Record(cells, source, self._settings, outline_digest(drafts["output"]), files)
         return Result(record, self._names[case], drafts)
 
-    def _file_columns(self, is_stream: bool) -> list[str]:
+    def _file_columns(self, case: Path, is_stream: bool) -> list[str]:
         wanted = {"output": True, "preview": self.previews, "probabilities": self.probabilities}
+        wanted["rtstruct"] = self.rtstruct and (is_folder(case) or claims_dicom(case))
         if is_stream:
             wanted |= {"frames": True, "findings": True, "video": self.previews, "masks": self.masks}
         return [column for column, is_wanted in wanted.items() if is_wanted]
@@ -201,10 +207,18 @@ class Segmenter(CaseEngine):
                     prediction.scan,
                     predictor.task.structures,
                     descriptions=predictor.task.described,
+                    findings=predictor.findings(prediction),
                 )
             if self.probabilities:
                 drafts["probabilities"] = self._results.draft(probabilities_suffix(prediction.scan))
                 predictor.save_probabilities(prediction, drafts["probabilities"])
+            if self.rtstruct and io.mask_suffix(prediction.scan) == ".dcm":
+                from common.engines.prediction.dicom_results import save_rtstruct
+
+                drafts["rtstruct"] = self._results.draft(".dcm")
+                save_rtstruct(predictor, prediction, drafts["rtstruct"])
+            elif self.rtstruct:
+                logger.warning(f"{case} gets no RTSTRUCT, as it has no DICOM images for one to refer to.")
         return prediction_cells(prediction), drafts
 
 

@@ -10,12 +10,14 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from common.io.description import Description, Descriptions
+from common.io.findings import unit_of
 
 PRIVATE_SCHEME = "99DGSEG"
 _PRIVATE_MEANINGS = {
     "area_share": "Share of the field of view",
     "review": "Needs review",
     "reason": "Reason",
+    "use": "Intended use",
     "nearest_site": "Nearest training site",
     "novelty": "Novelty",
     "expected_dice": "Expected Dice",
@@ -42,9 +44,11 @@ _CATEGORIES = {
     "abnormality": codes.SCT.MorphologicallyAbnormalStructure,
     "tissue": codes.SCT.Tissue,
 }
+# From the standard's context groups 7462 and 7181. A cubic centimetre is a millilitre.
+_UNITS = {"ml": codes.UCUM.CubicCentimeter, "share": codes.UCUM.Ratio, None: codes.UCUM.ArbitraryUnit}
 # By the end of a column's name.
 _QUANTITIES = {
-    "volume_ml": (codes.SCT.Volume, Code("ml", "UCUM", "milliliter")),
+    "volume_ml": (codes.SCT.Volume, _UNITS["ml"]),
     "count": (Code(codes.SCT.NumberOfLesions.value, "SCT", "Number of lesions"), codes.UCUM.NoUnits),
     "area_share": (private_code("area_share"), codes.UCUM.Ratio),
     "novelty": (private_code("novelty"), codes.UCUM.NoUnits),
@@ -53,7 +57,7 @@ _QUANTITIES = {
 
 
 def quantity_of(column: str, descriptions: Descriptions) -> tuple[Code, Code]:
-    """The name and the unit of a column of results.csv. A user's own column keeps its name, and claims no unit."""
+    """The name and the unit of a column of results.csv. A user's own column keeps its name."""
     ending = column
     for structure, description in descriptions.items():
         for measurement, its_column in description.columns(structure).items():
@@ -62,7 +66,7 @@ def quantity_of(column: str, descriptions: Descriptions) -> tuple[Code, Code]:
                 if stated := description.measurements[measurement].get("code"):
                     return _code(stated), codes.UCUM.Ratio
     known = (quantity for name, quantity in _QUANTITIES.items() if f"_{ending}".endswith(f"_{name}"))
-    return next(known, (private_code(column), codes.UCUM.ArbitraryUnit))
+    return next(known, (private_code(column), _UNITS[unit_of(column)]))
 
 
 def concept_of(structure: str, descriptions: Descriptions) -> Concept:

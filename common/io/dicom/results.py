@@ -8,9 +8,12 @@ import numpy as np
 from pydicom import Dataset
 
 from common.io.description import Descriptions
+from common.io.dicom.capture import make_captures
+from common.io.dicom.rtstruct import make_rtstruct
 from common.io.dicom.seg import make_seg
 from common.io.dicom.sr import make_sr
 from common.io.findings import Findings
+from common.io.panels import Panels
 from common.io.scan import Scan
 
 
@@ -23,7 +26,16 @@ def make_results(
     descriptions: Descriptions,
     findings: Findings,
     rtstruct: bool = False,
+    captures: bool = True,
 ) -> dict[str, Dataset]:
-    """Each object under a name that can end its file's name, the SEG first: ``seg``, ``sr`` and so on."""
+    """Each object under a name that can end its file's name: ``seg``, ``sr``, ``rtstruct``, ``sc01`` and so on."""
     seg = make_seg(classes, scan, structures, algorithm, descriptions, findings=findings)
-    return {"seg": seg, "sr": make_sr(seg, scan, findings, descriptions)}
+    objects = {"seg": seg, "sr": make_sr(seg, scan, findings, descriptions)}
+    if rtstruct and scan.affine is not None:
+        objects["rtstruct"] = make_rtstruct(
+            seg, classes, scan, structures=structures, findings=findings, descriptions=descriptions
+        )
+    if captures:
+        panels = Panels(classes, scan, structures, descriptions=descriptions, as_stored=True)
+        objects |= {f"sc{one.InstanceNumber:02}": one for one in make_captures(seg, panels, scan, findings)}
+    return objects

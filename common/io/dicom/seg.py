@@ -57,6 +57,7 @@ def make_seg(
     findings, stated = findings or Findings(), descriptions or {}
     uid = result_uid(segments, scan, findings, list(algorithm), [(name, stated.get(name)) for name in structures])
     name, version = map(long_string, algorithm)
+    description = series_description(name, "segmentation", needs_review=findings.needs_review)
     stand_ins = _stand_ins(frames, scan.affine)
     seg = hd.seg.Segmentation(
         source_images=stand_ins,
@@ -65,7 +66,8 @@ def make_seg(
         segment_descriptions=_descriptions(list(structures), name, version, stated, uid),
         series_instance_uid=derived_uid(uid, "series"),
         series_number=_SERIES_NUMBER,
-        series_description=series_description(name, "segmentation", needs_review=findings.needs_review),
+        series_description=description,
+        content_description=description,
         sop_instance_uid=uid,
         instance_number=1,
         manufacturer=MANUFACTURER,
@@ -145,13 +147,18 @@ def _refer(seg: Dataset, real: dict[str, Frame]) -> None:
         (derivation,) = groups.DerivationImageSequence
         reference = copy.deepcopy(derivation.SourceImageSequence[0])  # segments share this item
         frame = real[reference.ReferencedSOPInstanceUID]
-        reference.update(_reference(frame))
-        if frame.count > 1:
-            reference.ReferencedFrameNumber = frame.index + 1
+        reference.update(frame_reference(frame))
         derivation.SourceImageSequence = [reference]
     files = [frame for frame in real.values() if frame.index == 0]
     seg.SourceImageSequence = list(map(_reference, files))
     seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(_reference, files))
+
+
+def frame_reference(frame: Frame) -> Dataset:
+    reference = _reference(frame)
+    if frame.count > 1:
+        reference.ReferencedFrameNumber = frame.index + 1
+    return reference
 
 
 def _reference(frame: Frame) -> Dataset:

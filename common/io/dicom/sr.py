@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -16,7 +17,7 @@ from common.io.dicom.headers import MANUFACTURER, Frame
 from common.io.dicom.identity import derived_uid, series_description
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.dicom.seg import REFERENCED
-from common.io.findings import Figures, Findings
+from common.io.findings import RESEARCH_ONLY, Figures, Findings, rounded
 from common.io.scan import Scan
 
 _SERIES_NUMBER = 9002
@@ -53,7 +54,7 @@ def make_sr(seg: Dataset, scan: Scan, findings: Findings, descriptions: Descript
         algorithm_id=algorithm,
         qualitative_evaluations=[hd.sr.QualitativeEvaluation(private_code("review"), answer)],
     )
-    of_the_case = {"reason": findings.reason or None, **findings.assessment, **figures[None]}
+    of_the_case = {"use": RESEARCH_ONLY, "reason": findings.reason or None, **findings.assessment, **figures[None]}
     groups.append(_with_figures(case, of_the_case, stated, uid))
 
     device = hd.sr.DeviceObserverIdentifyingAttributes(
@@ -114,8 +115,8 @@ def _with_figures(group: Group, figures: Figures, descriptions: Descriptions, ui
     for column, value in figures.items():
         if isinstance(value, str):
             content.append(hd.sr.TextContentItem(private_code(column), value, "CONTAINS"))
-        elif value is not None:
+        elif value is not None and math.isfinite(value):
             name, unit = quantity_of(column, descriptions)
             tracking = hd.sr.TrackingIdentifier(derived_uid(uid, "figure", column), column)
-            content.extend(hd.sr.Measurement(name, float(value), unit, tracking_identifier=tracking))
+            content.extend(hd.sr.Measurement(name, rounded(value), unit, tracking_identifier=tracking))
     return group

@@ -13,7 +13,7 @@ from common.engines.prediction.review import ASSESSMENT
 from common.store.unpacking import sha256
 
 # The columns that name a file, and the folder of each.
-FOLDERS = {"output": "masks", "preview": "previews", "probabilities": "probabilities"}
+FOLDERS = {"output": "masks", "preview": "previews", "probabilities": "probabilities", "rtstruct": "rtstruct"}
 FOLDERS |= {"frames": "frames", "findings": "findings", "video": "previews", "masks": "masks"}  # Those of a video.
 _STATUSES = ("ok", "review", "failed")
 _SUPERSEDED = "superseded"
