@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from common.io.caption import caption, stacked, write_on
 from common.io.dicom.headers import Frame
-from common.io.dicom.identity import derived_uid, series_description
+from common.io.dicom.identity import derived_uid, series_arguments
 from common.io.dicom.patient import copy_patient
 from common.io.dicom.seg import frame_reference
 from common.io.dicom.series import without_descriptions
@@ -66,7 +66,14 @@ def _annotate(panel: Image.Image, frame: Frame, directions: str, letters: int) -
 
 
 def _first(seg: Dataset, pixels: np.ndarray, frame: Frame, directions: str, findings: Findings) -> Dataset:
-    description = series_description(seg.ManufacturerModelName, "outlines", needs_review=findings.needs_review)
+    uid = derived_uid(seg.SOPInstanceUID, "captures")
+    series = series_arguments(
+        uid,
+        _SERIES_NUMBER,
+        "outlines",
+        algorithm=(seg.ManufacturerModelName, seg.SoftwareVersions),
+        needs_review=findings.needs_review,
+    )
     capture: Any = hd.sc.SCImage(
         pixels,
         photometric_interpretation="RGB",
@@ -74,18 +81,11 @@ def _first(seg: Dataset, pixels: np.ndarray, frame: Frame, directions: str, find
         coordinate_system="PATIENT",
         patient_orientation=tuple(directions.translate(_DICOM_LETTERS)) or ("L", "F"),  # type: ignore[arg-type]
         study_instance_uid=seg.StudyInstanceUID,
-        series_instance_uid=derived_uid(seg.SOPInstanceUID, "captures"),
-        series_number=_SERIES_NUMBER,
-        series_description=description,
-        sop_instance_uid=seg.SOPInstanceUID,
-        instance_number=1,
-        manufacturer=seg.Manufacturer,
-        manufacturer_model_name=seg.ManufacturerModelName,
-        software_versions=seg.SoftwareVersions,
-        specific_character_set="ISO_IR 192",
+        **series,
     )
     copy_patient(capture, frame)
-    capture.ImageType, capture.ConversionType, capture.ImageComments = ["DERIVED", "SECONDARY"], "WSD", description
+    capture.ImageType, capture.ConversionType = ["DERIVED", "SECONDARY"], "WSD"
+    capture.ImageComments = capture.SeriesDescription
     side = frame.get("ImageLaterality") or frame.get("Laterality")
     capture.Laterality = side if side in ("L", "R") else None
     if not directions:  # highdicom wants one, which a photograph does not have.

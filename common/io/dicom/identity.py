@@ -8,10 +8,12 @@ from __future__ import annotations
 import hashlib
 import uuid
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from common.io.dicom.headers import MANUFACTURER
 from common.io.findings import RESEARCH_ONLY, REVIEW, Findings, rounded
 from common.io.scan import Scan
 
@@ -46,7 +48,25 @@ def long_string(text: str, longest: int = _LONGEST_LO) -> str:
     return text.replace("\\", "/").encode()[:longest].decode(errors="ignore")
 
 
-def series_description(bundle: str, content: str, *, needs_review: bool) -> str:
-    """What a viewer's list of series shows. A long name of a bundle is cut, and never the warnings."""
+def series_arguments(
+    uid: str, number: int, content: str, *, algorithm: Sequence[str], needs_review: bool
+) -> dict[str, Any]:
+    """What highdicom's constructors take for the object ``uid``, as the first of a series of its own.
+
+    Args:
+        content: what a viewer's list of series calls it. A long name of a bundle is cut there, and never the warnings.
+        algorithm: the bundle's name and version.
+    """
+    name, version = map(long_string, algorithm)
     before, after = f"{REVIEW}: " if needs_review else "", f" {content}, {RESEARCH_ONLY}"
-    return before + long_string(bundle, _LONGEST_LO - len(before) - len(after)) + after
+    return {
+        "sop_instance_uid": uid,
+        "instance_number": 1,
+        "series_instance_uid": derived_uid(uid, "series"),
+        "series_number": number,
+        "series_description": before + long_string(name, _LONGEST_LO - len(before) - len(after)) + after,
+        "manufacturer": MANUFACTURER,
+        "manufacturer_model_name": name,
+        "software_versions": version,
+        "specific_character_set": "ISO_IR 192",
+    }

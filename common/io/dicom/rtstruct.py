@@ -15,7 +15,7 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
 
 from common.io.description import Descriptions, colour_of
 from common.io.dicom.codes import private_scheme
-from common.io.dicom.identity import derived_uid, series_description
+from common.io.dicom.identity import derived_uid, series_arguments
 from common.io.dicom.patient import copy_patient
 from common.io.dicom.seg import frame_reference
 from common.io.findings import RESEARCH_ONLY, REVIEW, Findings
@@ -39,28 +39,26 @@ def make_rtstruct(
 ) -> Dataset:
     """An ROI for each of the SEG's segments, which encloses exactly the same voxels."""
     uid = derived_uid(seg.SOPInstanceUID, "structure set")
-    description = series_description(seg.ManufacturerModelName, "contours", needs_review=findings.needs_review)
+    series = series_arguments(
+        uid,
+        _SERIES_NUMBER,
+        "contours",
+        algorithm=(seg.ManufacturerModelName, seg.SoftwareVersions),
+        needs_review=findings.needs_review,
+    )
     rtstruct = hd.SOPClass(
         study_instance_uid=seg.StudyInstanceUID,
-        series_instance_uid=derived_uid(uid, "series"),
-        series_number=_SERIES_NUMBER,
-        series_description=description,
-        sop_instance_uid=uid,
         sop_class_uid=RTStructureSetStorage,
-        instance_number=1,
         modality="RTSTRUCT",
-        manufacturer=seg.Manufacturer,
-        manufacturer_model_name=seg.ManufacturerModelName,
-        software_versions=seg.SoftwareVersions,
         transfer_syntax_uid=ImplicitVRLittleEndian,  # The explicit one limits a contour to 64 kB.
         coding_schemes=[private_scheme()],
-        specific_character_set="ISO_IR 192",
+        **series,
     )
     copy_patient(rtstruct, scan.header.frames[0])
     rtstruct.update(
         _item(
             StructureSetLabel=f"{REVIEW} research" if findings.needs_review else RESEARCH_ONLY,  # 16 letters
-            StructureSetName=description,
+            StructureSetName=rtstruct.SeriesDescription,
             StructureSetDate=seg.ContentDate,
             StructureSetTime=seg.ContentTime,
             ApprovalStatus="UNAPPROVED",
@@ -80,7 +78,7 @@ def make_rtstruct(
         _item(
             ROINumber=segment.SegmentNumber,
             ROIName=segment.SegmentLabel,
-            ROIDescription=description,
+            ROIDescription=rtstruct.SeriesDescription,
             ReferencedFrameOfReferenceUID=seg.FrameOfReferenceUID,
             ROIGenerationAlgorithm="AUTOMATIC",
             ROIGenerationDescription=as_written,

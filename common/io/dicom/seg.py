@@ -22,8 +22,8 @@ from pydicom.valuerep import format_number_as_ds
 from common.errors import DgsegError
 from common.io.description import Descriptions, colour_of
 from common.io.dicom.codes import concept_of, private_scheme
-from common.io.dicom.headers import MANUFACTURER, Frame
-from common.io.dicom.identity import derived_uid, long_string, result_uid, series_description
+from common.io.dicom.headers import Frame
+from common.io.dicom.identity import derived_uid, long_string, result_uid, series_arguments
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.findings import Findings
 from common.io.scan import Scan
@@ -57,27 +57,21 @@ def make_seg(
     findings, stated = findings or Findings(), descriptions or {}
     uid = result_uid(segments, scan, findings, list(algorithm), [(name, stated.get(name)) for name in structures])
     name, version = map(long_string, algorithm)
-    description = series_description(name, "segmentation", needs_review=findings.needs_review)
+    series = series_arguments(
+        uid, _SERIES_NUMBER, "segmentation", algorithm=algorithm, needs_review=findings.needs_review
+    )
     stand_ins = _stand_ins(frames, scan.affine)
     seg = hd.seg.Segmentation(
         source_images=stand_ins,
         pixel_array=segments,
         segmentation_type="BINARY",
         segment_descriptions=_descriptions(list(structures), name, version, stated, uid),
-        series_instance_uid=derived_uid(uid, "series"),
-        series_number=_SERIES_NUMBER,
-        series_description=description,
-        content_description=description,
-        sop_instance_uid=uid,
-        instance_number=1,
-        manufacturer=MANUFACTURER,
-        manufacturer_model_name=name,
-        software_versions=version,
+        content_description=series["series_description"],
         device_serial_number="none",
         omit_empty_frames=bool(segments.any()),
         content_label="SEGMENTATION",
         coding_schemes=[private_scheme()],
-        specific_character_set="ISO_IR 192",
+        **series,
     )
     for item in (*seg.DimensionOrganizationSequence, *seg.DimensionIndexSequence):
         item.DimensionOrganizationUID = derived_uid(uid, "dimensions")

@@ -13,8 +13,8 @@ from pydicom.uid import generate_uid
 
 from common.io.description import Descriptions
 from common.io.dicom.codes import concept_of, private_code, private_scheme, quantity_of
-from common.io.dicom.headers import MANUFACTURER, Frame
-from common.io.dicom.identity import derived_uid, series_description
+from common.io.dicom.headers import Frame
+from common.io.dicom.identity import derived_uid, series_arguments
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.dicom.seg import REFERENCED
 from common.io.findings import RESEARCH_ONLY, Figures, Findings, rounded
@@ -71,17 +71,11 @@ def make_sr(seg: Dataset, scan: Scan, findings: Findings, descriptions: Descript
     document = hd.sr.ComprehensiveSR(
         evidence=[stand_in, *(frame.dataset for frame in frames if frame.index == 0)],
         content=report,
-        series_instance_uid=derived_uid(uid, "series"),
-        series_number=_SERIES_NUMBER,
-        series_description=series_description(name, "measurements", needs_review=findings.needs_review),
-        sop_instance_uid=uid,
-        instance_number=1,
-        manufacturer=MANUFACTURER,
-        manufacturer_model_name=name,
-        software_versions=version,
         is_complete=True,
         coding_schemes=[private_scheme()],
-        specific_character_set="ISO_IR 192",
+        **series_arguments(
+            uid, _SERIES_NUMBER, "measurements", algorithm=(name, version), needs_review=findings.needs_review
+        ),
     )
     copy_patient(document, frames[0])
     return document

@@ -11,7 +11,7 @@ from pydicom.sr.coding import Code
 
 from common.io.dicom.codes import PRIVATE_SCHEME, private_code, private_scheme
 from common.io.dicom.headers import Frame, study_of
-from common.io.dicom.identity import derived_uid, long_string, series_description
+from common.io.dicom.identity import derived_uid, long_string, series_arguments
 from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.dicom.seg import REFERENCED
 from common.io.findings import RESEARCH_ONLY
@@ -53,17 +53,9 @@ def make_unsegmented_report(
     report = hd.sr.ComprehensiveSR(
         evidence=stand_ins,
         content=content,
-        series_instance_uid=derived_uid(uid, "series"),
-        series_number=_SERIES_NUMBER,
-        series_description=series_description(name, "not segmented", needs_review=has_failed),
-        sop_instance_uid=uid,
-        instance_number=1,
-        manufacturer="dgseg",
-        manufacturer_model_name=name,
-        software_versions=version,
         is_complete=True,
         coding_schemes=[private_scheme()],
-        specific_character_set="ISO_IR 192",
+        **series_arguments(uid, _SERIES_NUMBER, "not segmented", algorithm=algorithm, needs_review=has_failed),
     )
     copy_patient(report, frames[0])
     return report
