@@ -50,6 +50,12 @@ class Orthanc:
                 return None
             raise
 
+    def store(self, content: bytes, study: str) -> None:
+        """Add a DICOM file to a study. Orthanc also answers 200 when a filter has dropped the file."""
+        answer = json.loads(self.request("POST", "/instances", content))
+        if answer.get("Status") not in ("Success", "AlreadyStored") or answer.get("ParentStudy") != study:
+            raise OrthancError("Orthanc did not add a result to its study. Check Orthanc's filters and scripts.")
+
     def send(self, destination: str, instances: list[str]) -> None:
         """Have Orthanc send instances to one of its ``DicomModalities``, and wait until they are there."""
         order = json.dumps({"Resources": instances, "Synchronous": True}).encode()

@@ -76,7 +76,7 @@ class Worker:
         progress.save(path)
         for file, uid in uids.items():
             if uid not in present:
-                self._orthanc.request("POST", "/instances", file.read_bytes())
+                self._orthanc.store(file.read_bytes(), study.id)
 
         # A failure does not cost a result that was made before it.
         failed = {model for model, status in made.statuses if status == FAILED}
