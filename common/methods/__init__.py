@@ -95,7 +95,7 @@ def build_network(
     options: Mapping[str, Any] | None = None,
     encoder_weights: str | None = None,
     *,
-    as_published: bool = False,
+    as_published: bool = True,
 ) -> Method:
     """The network of the method with this name, on a copy of ``backbone``.
 
@@ -105,7 +105,8 @@ def build_network(
         num_sites: 0 means that no data was given, as when MONAI only checks a config; nothing is downloaded.
         options: keyword arguments of the method's class, beside those that an ablation's name stands for.
         encoder_weights: a hub name or a file to start the encoder from; None or ``none`` for random weights.
-        as_published: leave out what we added to the method for short runs on a pretrained encoder.
+        as_published: leave out what we added to the method for short runs on a pretrained encoder. The bundles
+            pass False. It is the default because MONAI Label builds a format 1 bundle's network with no migration.
     """
     kind = method_class(method)
     backbone = copy.deepcopy(backbone)

@@ -1,10 +1,12 @@
 """What a clinician reads off a mask: the task's columns in results.csv.
 
-A measurement has ``columns``, and is called with a mask and its scan to give a value for each.
+A measurement has ``columns``, and is called with a mask and its scan to give a value for each. One that has an
+interval also says how large the ``error`` of a value is, and which ``interval`` holds errors up to some size.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,11 +14,16 @@ import numpy as np
 from scipy import ndimage
 
 from common.data import Task
+from common.data.orientation import to_working_axes, working_spacing
 from common.errors import DgsegError
+from common.io.grid import regrid
 from common.io.scan import Mask, Scan
 from common.regions import components, extent, largest_component, select
 
 Values = dict[str, float | int | None]
+
+_LUNG_GRID_MM = 3
+_AIR_TO_TISSUE = (-1000, 100)  # in Hounsfield units
 
 
 class _OfClasses:
@@ -28,7 +35,20 @@ class _OfClasses:
         self.classes = tuple(classes)
 
 
-class VolumeMl(_OfClasses):
+class _Size(_OfClasses):
+    """Its errors are factors."""
+
+    largest = math.inf
+    usual_error = 0.6  # over the uncertainty, until validation shows more
+
+    def error(self, value: float, truth: float) -> float:
+        return math.log(truth / value)
+
+    def interval(self, value: float, error: float) -> tuple[float, float]:
+        return value * math.exp(-error), min(value * math.exp(error), self.largest)
+
+
+class VolumeMl(_Size):
     """Volume in millilitres. A voxel's is the affine's determinant, which holds on sheared grids."""
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
@@ -36,6 +56,31 @@ class VolumeMl(_OfClasses):
             raise DgsegError(f"{scan.name} has no voxel size to measure {self.column} with. Give a volume.")
         voxel_ml = abs(np.linalg.det(mask.affine[:3, :3])) / 1000
         return {self.column: float(np.count_nonzero(select(mask.classes, self.classes)) * voxel_ml)}
+
+
+class LungShare(_Size):
+    """The share, 0 to 1, of the lungs of a chest CT that a lesion takes up. None if no aerated lung is found.
+
+    The lungs are the lesion and the air inside the chest, with the small vessels in it.
+    """
+
+    largest = 1.0
+
+    def __call__(self, mask: Mask, scan: Scan) -> Values:
+        from common.data.lungs import find_lungs  # It loads scikit-image.
+
+        if scan.affine is None:
+            raise DgsegError(f"{scan.name} is a picture, with no lungs to measure {self.column} in. Give a chest CT.")
+        steps = np.maximum(np.round(_LUNG_GRID_MM / np.array(working_spacing(scan.affine))), 1).astype(int)
+        coarse: Any = (0, *(slice(step // 2, None, step) for step in steps))
+        lungs = find_lungs(to_working_axes(scan.pixels, scan.affine)[coarse].clip(*_AIR_TO_TISSUE), thinnest=3)
+        if not lungs.any():
+            return {self.column: None}
+        lesion = select(regrid(mask, scan.shape, scan.affine).classes, self.classes)
+        is_lesion = to_working_axes(lesion[None], scan.affine)[coarse]
+        lungs = ndimage.minimum_filter(ndimage.maximum_filter(lungs | is_lesion, (1, 3, 3)), (1, 3, 3))
+        affected = np.count_nonzero(lesion)
+        return {self.column: float(affected / (affected + np.count_nonzero(lungs & ~is_lesion) * steps.prod()))}
 
 
 class ComponentCount(_OfClasses):
@@ -109,6 +154,8 @@ class VerticalCupToDiscRatio:
     either. The ratio is None without a disc, and 0 for a disc without a cup.
     """
 
+    usual_error = 0.3
+
     def __init__(self, column: str = "vertical_cup_to_disc_ratio") -> None:
         self.column = column
         self.columns: tuple[str, ...] = (column,)
@@ -119,6 +166,12 @@ class VerticalCupToDiscRatio:
         disc = largest_component(select(mask.classes, (1, 2)), corners=True)
         cup = largest_component(disc & (mask.classes == 2), corners=True)
         return {self.column: _height(cup) / _height(disc) if disc.any() else None}
+
+    def error(self, value: float, truth: float) -> float:
+        return truth - value
+
+    def interval(self, value: float, error: float) -> tuple[float, float]:
+        return max(value - error, 0.0), min(value + error, 1.0)
 
 
 def _height(region: np.ndarray) -> int:
@@ -133,6 +186,7 @@ def _frames(region: np.ndarray, scan: Scan) -> Iterator[tuple[np.ndarray, Scan]]
 # What a task's descriptions can name. Each takes a column, the structure's classes and options.
 _MEASUREMENTS: dict[str, Any] = {
     "volume_ml": VolumeMl,
+    "lung_share": LungShare,
     "area_share": AreaShare,
     "count": ComponentCount,
     "vertical_cup_to_disc_ratio": lambda column, classes: VerticalCupToDiscRatio(column),
@@ -159,3 +213,7 @@ def measurements_of(task: Task) -> list[Any]:
             except TypeError as error:
                 raise DgsegError(f"The measurement {name} does not take the options {options}.") from error
     return measurements
+
+
+def with_intervals(measurements: Sequence[Any]) -> list[Any]:
+    return [measure for measure in measurements if isinstance(measure, _Size | VerticalCupToDiscRatio)]

@@ -24,7 +24,12 @@ _PAPER_CPU = papers.dcac_on_cpu(_PAPER, max_steps=600, patch_size=[48, 48, 48], 
     ),
     "inferer": engine("MirroredInferer", window="@patch_size", overlap=0.25),
 }
-_LESION = {"category": "abnormality", "code": ["52988006", "SCT", "Lesion"], "region": ["39607008", "SCT", "Lung"]}
+_LESION = {
+    "category": "abnormality",
+    "code": ["52988006", "SCT", "Lesion"],
+    "region": ["39607008", "SCT", "Lung"],
+    "measurements": {"volume_ml": {}, "lung_share": {}},
+}
 
 RECIPE = Recipe(
     name="covid19_ct",

@@ -41,6 +41,7 @@ def model(recipe: Recipe) -> Config:
             num_classes=len(recipe.task["label_values"]),
             num_sites=recipe.num_sites,
             options={},
+            as_published=False,
         ),
         **(slices if recipe.works_on_slices else {}),
         "preprocessing": preprocessing(*recipe.preprocessing),
@@ -137,7 +138,7 @@ def _evaluate(recipe: Recipe) -> Config:
         **_predictor(load_weights="@weights"),
         "survey": component("common.data.Survey", dataset_dir="@dataset_dir", task="@task", sites="@sites"),
         "dataset": "$@survey.cases_to_score()",
-        "evaluator": _evaluator(recipe, cases="@dataset", training="@_meta_#dgseg#training"),
+        "evaluator": _evaluator(recipe, cases="@dataset", training="@_meta_#dgseg#training", bundle="@bundle_root"),
     }
     return _config("evaluate.json", "evaluating", entries, work="$@evaluator.run()")
 
@@ -189,7 +190,11 @@ def _train(recipe: Recipe) -> Config:
         ),
         "test": {
             "evaluator": _evaluator(
-                recipe, cases="$@split.source_test + @split.unseen", training="@record", replace=True
+                recipe,
+                cases="$@split.source_test + @split.unseen",
+                training="@record",
+                replace=True,
+                bundle="@bundle_writer#folder",
             )
         },
     }

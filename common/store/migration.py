@@ -21,10 +21,11 @@ _ADDED: dict[str, dict[str, Any]] = {
         "as_published": True,
         "network#as_published": "@as_published",
         "test#evaluator#masks": "@keep_masks",
+        "test#evaluator#bundle": "@bundle_writer#folder",
         "run_folder#config": "@invocation",
         "bundle_writer#config": "@invocation",
     },
-    "evaluate.json": {"keep_masks": False, "evaluator#masks": "@keep_masks"},
+    "evaluate.json": {"keep_masks": False, "evaluator#masks": "@keep_masks", "evaluator#bundle": "@bundle_root"},
     "inference.json": {
         "series": None,
         "probabilities": False,

@@ -3,7 +3,7 @@
 from common.transforms.aligned import AlignedPreprocessing
 from common.transforms.bigaug import RandBatchBigAugd, RandBatchElasticd
 from common.transforms.colour import RandBatchChannelDrawd, RandBatchColourJitterd
-from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd
+from common.transforms.disc import CropAroundDiscd, RandBatchApertured, RandBatchRemoveDiscd, RandBatchResizeCupd
 from common.transforms.fourier import mix_amplitudes
 from common.transforms.intensity import (
     RandBatchBiasFieldd,
@@ -52,6 +52,7 @@ __all__ = [
     "RandBatchLowResolutiond",
     "RandBatchNoised",
     "RandBatchRemoveDiscd",
+    "RandBatchResizeCupd",
     "RandBatchSharpend",
     "RandBatchShiftd",
     "RandBatchToneCurved",

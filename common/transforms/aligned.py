@@ -168,8 +168,10 @@ class AlignedPostprocessing:
                     "takes the likeliest class and puts it on the input's grid. Remove that step."
                 )
 
-    def __call__(self, data: Mapping[str, Any]) -> Data:
-        return self._run(self.steps, data, is_mask=False)
+    def __call__(self, data: Mapping[str, Any], before_mask: Step = dict) -> Data:
+        """``before_mask`` is one more step, the last to work on the probabilities."""
+        place = self._first_on_mask - 1
+        return self._run([*self.steps[:place], before_mask, *self.steps[place:]], data, is_mask=False)
 
     def tidy(self, data: Mapping[str, Any]) -> Data:
         """Run only the steps that work on a mask, for one in ``pred`` that is already on its scan's grid."""

@@ -14,6 +14,9 @@ from common.transforms.grids import plain
 from common.transforms.intensity import RandBatchIntensityd, choose_samples, uniform
 from common.transforms.resize import most_likely_class, resize_planes
 
+_MOST_VESSEL_MOVEMENT = 0.6
+_WARPED_RADIUS = 0.93  # of the disc's, which is not quite round
+
 
 @dataclass(frozen=True)
 class Circle:
@@ -128,6 +131,52 @@ class RandBatchRemoveDiscd(Transform):
         outside = ((_length(_unit_grid(images)) - self.reach) / uniform((0.01, 0.2), images)).clamp(0, 1)
         colour = (images * outside).sum((2, 3), keepdim=True) / outside.sum((2, 3), keepdim=True)
         return (colour * uniform((0.85, 1.2), images)).lerp(images, outside)
+
+
+class RandBatchResizeCupd(Transform):
+    """Shrink or widen the cup of a centred disc by a radial warp that leaves the disc's outline where it is.
+
+    Data sets hold few very small or very large cups, so a network draws those too near the usual size.
+    The pallor moves with the cup, but the vessels only part of the way, or their width would give the warp away.
+
+    Args:
+        reach: the disc's radius, as a share of half the side.
+        limits: the least and most magnification of the disc's centre.
+    """
+
+    def __init__(self, prob: float, reach: float, limits: Sequence[float]) -> None:
+        self.prob = prob
+        self.reach = reach
+        self.limits = limits
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        images, labels = data["image"], data["label"]
+        chosen = choose_samples(images, self.prob)
+        if not len(chosen):
+            return dict(data)
+        picked = images.index_select(0, chosen)
+        zoom = uniform((math.log(self.limits[0]), math.log(self.limits[1])), picked).exp()
+        pallor = _without_vessels(picked)
+        vessels = self._warped(picked / pallor, zoom ** uniform((0, _MOST_VESSEL_MOVEMENT), picked))
+        label = self._warped(labels.index_select(0, chosen).float(), zoom, "nearest").to(labels)
+        return {
+            **data,
+            "image": images.index_copy(0, chosen, (vessels * self._warped(pallor, zoom)).clamp(max=1)),
+            "label": labels.index_copy(0, chosen, label),
+        }
+
+    def _warped(self, images: Tensor, zoom: Tensor, mode: str = "bilinear") -> Tensor:
+        points = _unit_grid(images)
+        radius = (_length(points) / (_WARPED_RADIUS * self.reach)).clamp(max=1)
+        grid = (points / (zoom + (1 - zoom) * radius)).permute(0, 2, 3, 1)
+        return functional.grid_sample(images, grid, mode, align_corners=False)
+
+
+def _without_vessels(images: Tensor, side: int = 32) -> Tensor:
+    """A morphological closing of a small copy, at the size of ``images`` and nowhere zero."""
+    small = functional.adaptive_max_pool2d(images, side)
+    closed = -functional.max_pool2d(-functional.max_pool2d(small, 3, 1, 1), 3, 1, 1)
+    return functional.interpolate(closed, images.shape[2:], mode="bilinear") + 0.01
 
 
 class RandBatchApertured(RandBatchIntensityd):

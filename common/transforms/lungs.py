@@ -7,34 +7,14 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 from scipy import ndimage
-from skimage.filters import threshold_otsu
 
+from common.data.lungs import SMALLEST_LUNG, find_lungs
 from common.data.orientation import from_working_axes, to_working_axes, working_spacing
-from common.regions import largest_component
 from common.transforms.grids import affine_of
 
-# Against the largest pocket of air in the body. Less is bowel gas or a fold of skin.
-_SMALLEST_LUNG = 0.05
 # A section of the lungs on the first or last slice, against their largest, that shows them to be cut.
 _CUT_SECTION = 0.5
 _SHORTEST_LUNGS_MM = 110
-
-
-def find_lungs(volume: np.ndarray, thinnest: int = 1) -> np.ndarray:
-    """The large pockets of air that have the body before and behind them, in working axes.
-
-    Args:
-        thinnest: what has fewer voxels than this from front to back, as the couch has, is no part of the body.
-    """
-    air = volume <= threshold_otsu(volume.ravel())
-    solid = ndimage.maximum_filter1d(ndimage.minimum_filter1d(~air, thinnest, axis=1), thinnest, axis=1)
-    body = largest_component(solid)
-    # Not filled holes, as a narrow field of view cuts the lungs open at the sides.
-    enclosed = np.maximum.accumulate(body, axis=1) & np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
-    pockets, _ = ndimage.label(air & enclosed)
-    sizes = np.bincount(pockets.ravel())
-    sizes[0] = 0
-    return (sizes > _SMALLEST_LUNG * sizes.max())[pockets]
 
 
 def _doubts_about_lungs(volume: np.ndarray, spacing: Sequence[float]) -> list[str]:
@@ -45,7 +25,7 @@ def _doubts_about_lungs(volume: np.ndarray, spacing: Sequence[float]) -> list[st
     shown = sections[np.ptp(volume[:, ::2, ::2], axis=(1, 2)) > 0]
     if max(shown[0], shown[-1]) > _CUT_SECTION * sections.max():
         return ["The first or last slice cuts through the lungs, so the volume is incomplete. Send the whole series."]
-    height = np.count_nonzero(sections > _SMALLEST_LUNG * sections.max()) * spacing[0]
+    height = np.count_nonzero(sections > SMALLEST_LUNG * sections.max()) * spacing[0]
     if height < _SHORTEST_LUNGS_MM:
         return [f"The lungs are only {height:.0f} mm high. Check the slice spacing in the header."]
     return []

@@ -37,7 +37,7 @@ def small_trainer(
     backbone = backbone or UNet(2, 3, [4, 6, 8, 8], norm="batch")
     backbone.smallest_batch = smallest_batch
     return Trainer(
-        build_network(method, backbone, 2, len(dataset.sites), options),
+        build_network(method, backbone, 2, len(dataset.sites), options, as_published=False),
         PatchSampler(dataset, batch_size, [18, 24], balance_sites=False),
         augmentation=augmentation,
         loss_function=SegmentationLoss(),

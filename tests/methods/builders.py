@@ -10,7 +10,7 @@ SMALL_METHODS = [name for name in METHODS if name not in ("dcac-scales-4", "dcac
 
 
 def small_network(method, dims=2, num_sites=3, **options):
-    return build_network(method, UNet(dims, 3, [4, 6, 8, 8]), 2, num_sites, options)
+    return build_network(method, UNet(dims, 3, [4, 6, 8, 8]), 2, num_sites, options, as_published=False)
 
 
 def small_batch(dims=2, num_sites=3, size=None):

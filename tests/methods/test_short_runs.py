@@ -51,7 +51,7 @@ def test_added_norms_leave_a_pretrained_encoder_nearly_as_it_was(method, bundle,
 def test_a_fitted_norm_gives_each_channel_its_mean_and_deviation():
     backbone, batch = UNet(2, 3, [4, 6, 8, 8], norm="batch"), small_batch()
     backbone.mark_pretrained()
-    network = build_network("ibn", backbone, 2, 1)
+    network = build_network("ibn", backbone, 2, 1, as_published=False)
     network.before_training(OneBatchTraining(network, batch))
     with torch.no_grad(), recording(network, InstanceNorm) as seen:
         network.backbone.encode(batch["image"])
@@ -82,7 +82,7 @@ def test_norms_on_random_weights_and_norms_that_have_learned_are_left_alone(is_p
     ],
 )
 def test_srw_s_blocks_sit_at_strides_4_8_and_16(backbone):
-    network = build_network("srw", backbone(), 2, 1).eval()
+    network = build_network("srw", backbone(), 2, 1, as_published=False).eval()
     with torch.no_grad(), recording(network, SNR | ISW) as seen:
         network(torch.rand(1, 3, 64, 64))
     assert [64 // features.shape[-1] for features, _ in seen.values()] == [4, 4, 8, 8, 16, 16]
@@ -96,7 +96,10 @@ def test_srw_s_losses_do_not_depend_on_the_size_of_the_features(is_scaled):
         for stage in backbone.stages:
             nn.init.constant_(stage[4].weight, gain)  # The next stage's own norm undoes it.
         backbone.mark_pretrained()
-        network, batch = build_network("srw", backbone, 2, 1, {"scale_losses": is_scaled}), small_batch()
+        network, batch = (
+            build_network("srw", backbone, 2, 1, {"scale_losses": is_scaled}, as_published=False),
+            small_batch(),
+        )
         network.before_training(training := OneBatchTraining(network, batch))
         for block in network.modules():
             if isinstance(block, SNR):

@@ -38,7 +38,7 @@ def backbone(name):
 
 def run_encoder(name, method, kind):
     """The network, its stages' outputs, and what each ``kind`` of block in the stages took and gave."""
-    network = build_network(method, backbone(name), 2, 1, as_published=True).eval()
+    network = build_network(method, backbone(name), 2, 1).eval()
     with torch.no_grad(), recording(network.backbone.stages, kind) as seen:
         encoded = network.backbone.encode(torch.rand(1, 3, 45, 70))
     return network, encoded, seen
@@ -82,7 +82,7 @@ class TestPlacement:
 @whitened
 @pytest.mark.parametrize("name", ["resnet18", "convnext_atto"])
 def test_trains_on_a_timm_encoder(name, method):
-    network = build_network(method, backbone(name), 2, 1, {"estimates": 1})
+    network = build_network(method, backbone(name), 2, 1, {"estimates": 1}, as_published=False)
     batch = small_batch(num_sites=1, size=(33, 66))
     OneBatchTraining(network, batch).start_phases()
     loss_terms(network, batch)["whitening"].backward()
@@ -131,7 +131,7 @@ def test_whitening_term_is_zero_in_the_warm_up_and_then_a_fifth_of_each_block(me
 
 @whitened
 def test_estimation_changes_only_the_masks_which_are_strictly_upper_triangular(method):
-    network = build_network(method, UNet(2, 3, [6, 8, 8, 8], norm="batch"), 2, 1, {"estimates": 2}, as_published=True)
+    network = build_network(method, UNet(2, 3, [6, 8, 8, 8], norm="batch"), 2, 1, {"estimates": 2})
     before = {key: tensor.clone() for key, tensor in network.state_dict().items()}
     OneBatchTraining(network, small_batch()).start_phases()
     changed = {key: new for key, new in network.state_dict().items() if not torch.equal(new, before[key])}

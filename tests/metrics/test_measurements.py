@@ -3,7 +3,7 @@ import pytest
 
 from common.errors import DgsegError
 from common.io.scan import Mask, Scan
-from common.metrics import AreaShare, ComponentCount, VerticalCupToDiscRatio, VolumeMl
+from common.metrics import AreaShare, ComponentCount, LungShare, VerticalCupToDiscRatio, VolumeMl
 
 
 def measure(measurement, classes, pixels=None, affine=None):
@@ -79,3 +79,24 @@ def test_the_area_share_of_a_large_frame():
     lesion[300:450, 600:900] = 1
     scan = Scan((field * np.array([200, 90, 70])[:, None, None]).astype(np.uint8))
     assert AreaShare("share", [1])(Mask(lesion), scan)["share"] == pytest.approx(150 * 300 / field.sum(), rel=0.01)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])
+def test_the_lung_share_counts_a_solid_lesion_as_lung(axes):
+    x, y, z = np.meshgrid(
+        *(np.arange(-size, size, step) for size, step in ((130, 1.5), (110, 1.5), (90, 4))), indexing="ij"
+    )
+    lungs = (((np.abs(x) - 55) / 40) ** 2 + (y / 60) ** 2 + (z / 80) ** 2) < 1
+    lesion = lungs & (x > 0) & (y < -15)
+    image = np.where((x / 115) ** 2 + (y / 85) ** 2 < 1, 40, -1000)
+    image[lungs & ~lesion], image[x**2 + y**2 > 128**2] = -850, -3024
+    image = image + np.random.default_rng(0).normal(0, 20, image.shape)
+    affine = np.diag([1.5, 1.5, 4, 1])[:, [*axes, 3]]
+    scan = Scan(image.transpose(axes)[None].astype(np.float32), affine)
+    share = LungShare("share", [1])
+    assert share(Mask(lesion.transpose(axes).astype(np.uint8), affine), scan)["share"] == pytest.approx(
+        lesion.sum() / lungs.sum(), rel=0.03
+    )
+    nothing = Mask(np.zeros(scan.shape, np.uint8), affine)
+    assert share(nothing, scan) == {"share": 0}
+    assert share(nothing, Scan(np.zeros_like(scan.pixels), affine)) == {"share": None}

@@ -14,6 +14,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigParser
 from PIL import Image
 from pydicom import dcmread
 
@@ -46,6 +47,13 @@ def test_the_first_release_s_bundle_still_predicts_evaluates_and_trains(phantoms
 @pytest.mark.parametrize(("name", "arguments"), read_json(RELEASED / "components.json").items())
 def test_each_released_name_resolves_with_its_arguments(name, arguments):
     inspect.signature(pydoc.locate(name)).bind_partial(**dict.fromkeys(arguments))
+
+
+@each_inferer
+def test_a_released_network_is_built_from_its_raw_config_as_monai_label_does_it(name):
+    root = RELEASED / name / "bundle"
+    network = ConfigParser(read_json(config(root, "inference"))).get_parsed_content("network_def")
+    assert network.state_dict().keys() == torch.load(root / "models" / "model.pt").keys()
 
 
 @each_inferer

@@ -127,3 +127,16 @@ def test_channels_are_drawn_whole_from_the_same_picture():
     matches = (drawn[:, :, None] == images[:, None]).flatten(3).all(dim=3)
     assert (matches.sum(dim=2) == 1).all()
     assert len(matches.byte().argmax(dim=2).unique(dim=0)) == 27
+
+
+@pytest.mark.parametrize("zoom", [0.3, 2.0])
+def test_the_cup_and_its_pallor_change_size_together_inside_the_same_disc(zoom):
+    radius = torch.hypot(*torch.meshgrid(*[torch.linspace(-1, 1, 128)] * 2, indexing="ij"))
+    label = ((radius < 0.55).byte() + (radius < 0.27))[None, None]
+    result = transforms.RandBatchResizeCupd(1, 0.55, [zoom, zoom])(
+        {"image": 0.3 + 0.3 * label.expand(1, 3, -1, -1), "label": label}
+    )
+    cup, pale = result["label"][0, 0] == 2, result["image"][0, 0] > 0.75
+    assert torch.equal(result["label"] > 0, label > 0)
+    assert float(cup.sum() / (label == 2).sum()) == pytest.approx(0.23 if zoom < 1 else 1.7, rel=0.15)
+    assert int(pale.sum()) ** 0.5 == pytest.approx(int(cup.sum()) ** 0.5, rel=0.3)

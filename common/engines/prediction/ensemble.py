@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from monai.transforms import Compose
 from common import io
 from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.predictor import Assessment, Output, Predictor
-from common.engines.prediction.review import ASSESSMENT
 from common.errors import DgsegError, unwrapped
 from common.metrics.scores import overlap_counts, overlap_scores
 from common.regions import select
@@ -27,8 +27,6 @@ class Ensemble(Predictor):
     Example:
         >>> Ensemble([load_bundle("RUN1/bundle"), load_bundle("RUN2/bundle")]).segment("scan.nii.gz").assessment
     """
-
-    assessed = (*ASSESSMENT, "agreement")
 
     def __init__(self, members: Sequence[Predictor]) -> None:
         if len(members) < 2:
@@ -53,6 +51,10 @@ class Ensemble(Predictor):
     def members(self) -> Sequence[Predictor]:
         return self._members
 
+    @property
+    def assessed(self) -> Sequence[str]:
+        return (*super().assessed, "agreement")
+
     def require_weights(self) -> None:
         for member in self.members:
             member.require_weights()
@@ -70,7 +72,7 @@ class Ensemble(Predictor):
             doubts_of_each.append([*output.doubts, *doubts])
             # One running sum, as a large CT's probabilities take a gigabyte.
             if mean is None:
-                mean = output.probabilities
+                first, mean = output, output.probabilities
             else:
                 mean += output.probabilities
             del output
@@ -85,7 +87,8 @@ class Ensemble(Predictor):
             suspicions.insert(0, f"The bundles disagree on the {structure} (Dice {agreement:.2f} between two of them).")
         classes, doubts = self._mask(mean, scan)
         together = assessments[0] | {"agreement": agreement}
-        return Output(classes, doubts, mean if probabilities else None), together, suspicions
+        joint = replace(first, classes=classes, doubts=doubts, probabilities=mean if probabilities else None)
+        return joint, together, suspicions
 
     def _mask(self, mean: np.ndarray, scan: io.Scan) -> tuple[np.ndarray, list[str]]:
         classes = np.empty(scan.shape, np.uint8)

@@ -1,6 +1,7 @@
 """What the network's work on one image shows, beside the mask."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +16,20 @@ _LEAST_WEIGHT = 1e-3
 
 
 class Evidence:
-    """Stands in for the network during one image's inference. Each window counts by the foreground it shows.
+    """Stands in for the network during one image's inference.
 
     Args:
         structures: the classes that make up each structure.
+        by_foreground: each window counts by the foreground it shows. A healthy image would then seem unfamiliar.
+
+    Attributes:
+        before_mask: what postprocessing held just before it made the mask.
     """
 
-    def __init__(self, network: Method, structures: Iterable[Sequence[int]]) -> None:
+    def __init__(self, network: Method, structures: Iterable[Sequence[int]], *, by_foreground: bool = True) -> None:
         self.network = network
+        self.by_foreground = by_foreground
+        self.before_mask: Mapping[str, Any] = {}
         self.structures = [list(classes) for classes in structures]
         self._features: list[Tensor] = []
         self._codes: list[Tensor] = []
@@ -64,8 +71,14 @@ class Evidence:
     @property
     def certainty(self) -> float:
         """The Dice between where the network is sure of a structure and where it holds it possible."""
+        return float(np.nan_to_num(self.certainties).mean())
+
+    @property
+    def certainties(self) -> np.ndarray:
+        """That of each structure, which is NaN where the network holds it possible nowhere."""
         sure, possible = self._sure_and_possible.T
-        return float(np.mean(2 * sure / np.maximum(sure + possible, 1)))
+        return 2 * sure / np.where(possible, sure + possible, np.nan)
 
     def _weighted(self, rows: list[Tensor]) -> np.ndarray:
-        return np.average(torch.cat(rows).cpu().numpy(), axis=0, weights=torch.cat(self._weights).cpu().numpy())
+        weights = torch.cat(self._weights).cpu().numpy() if self.by_foreground else None
+        return np.average(torch.cat(rows).cpu().numpy(), axis=0, weights=weights)

@@ -1,6 +1,6 @@
 """From one image to one mask: the path that every interface shares."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -19,6 +19,7 @@ from common.data.memory import signature
 from common.engines.hardware import Hardware
 from common.engines.inferers.mirrored import SearchingInferer
 from common.engines.inferers.stock import OnSlices, as_probabilities
+from common.engines.prediction.candidates import DOUBTFUL, Candidate
 from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import cut_doubts, implausible_shapes
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
@@ -26,7 +27,7 @@ from common.errors import DgsegError, unwrapped
 from common.io.probabilities import write_probabilities
 from common.io.video import open_video
 from common.methods import Method
-from common.metrics import measurements_of
+from common.metrics import ComponentCount, measurements_of, with_intervals
 from common.store.weights import weights_digest
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
@@ -47,7 +48,9 @@ class Prediction:
         doubts: why a person should look at this case; empty if nothing was noticed.
         measurements: the task's clinical figures, by column name.
         assessment: ``nearest_site``, ``novelty`` and ``expected_dice``, each None where the bundle cannot tell.
+            Then the ends of each measurement's interval, as ``COLUMN_low`` and ``COLUMN_high``.
         probabilities: if they were asked for, float32 with an axis of classes before the mask's own axes.
+        candidates: each lesion in the mask with its confidence, the surest first, if the bundle can tell.
     """
 
     mask: np.ndarray
@@ -56,6 +59,7 @@ class Prediction:
     measurements: dict[str, float | int | None]
     assessment: Assessment
     probabilities: np.ndarray | None = field(default=None, repr=False)
+    candidates: tuple[Candidate, ...] = ()
 
     @property
     def status(self) -> str:
@@ -71,11 +75,19 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Output:
-    """What the network and the postprocessing make of one scan, on the scan's grid, before it is judged."""
+    """What the network and the postprocessing make of one scan, on the scan's grid, before it is judged.
+
+    Attributes:
+        doubtful: where the candidates lie that are not sure enough to count.
+        uncertainty: one less the network's certainty, which sets the width of intervals.
+    """
 
     classes: np.ndarray
     doubts: list[str]
     probabilities: np.ndarray | None = None
+    candidates: tuple[Candidate, ...] = ()
+    doubtful: np.ndarray | None = None
+    uncertainty: float | None = None
 
 
 class Predictor:
@@ -90,9 +102,6 @@ class Predictor:
     Example:
         ``load_bundle("polyp").segment("frame.jpg").measurements``
     """
-
-    # The keys of a prediction's assessment.
-    assessed: Sequence[str] = ASSESSMENT
 
     def __init__(
         self,
@@ -127,6 +136,11 @@ class Predictor:
     def members(self) -> Sequence["Predictor"]:
         """The predictors whose networks make its masks."""
         return [self]
+
+    @property
+    def assessed(self) -> Sequence[str]:
+        """The keys of a prediction's assessment."""
+        return (*ASSESSMENT, *self._intervals({}, None))
 
     def require_weights(self) -> None:
         if self._load_weights:
@@ -183,7 +197,7 @@ class Predictor:
         """Run the network on ``scan``, and have the calibration give its figures and its suspicions."""
         if self.calibration is None or not isinstance(self.network, Method):
             return self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
-        evidence = Evidence(self.network, self.task.structures.values())
+        evidence = Evidence(self.network, self.task.structures.values(), by_foreground=self.calibration.by_foreground)
         output = self.infer(scan, evidence, probabilities=probabilities)
         return output, *self.calibration.assess(evidence, is_empty=not output.classes.any())
 
@@ -198,7 +212,15 @@ class Predictor:
         doubts += [*output.doubts, *suspicions, *(note for note in scan.notes if isinstance(note, io.Doubt))]
         mask = io.Mask(classes, scan.affine)
         figures = {column: value for measure in self.measurements for column, value in measure(mask, scan).items()}
-        return Prediction(classes, scan, tuple(dict.fromkeys(doubts)), figures, assessment, output.probabilities)
+        if output.doubtful is not None:
+            sure = io.Mask(classes * ~output.doubtful, scan.affine)
+            for measure in self.measurements:
+                if isinstance(measure, ComponentCount) and (count := measure(sure, scan)).items() - figures.items():
+                    figures |= count
+                    doubts.append(DOUBTFUL)
+        assessment = assessment | self._intervals(figures, output.uncertainty)
+        unique = tuple(dict.fromkeys(doubts))
+        return Prediction(classes, scan, unique, figures, assessment, output.probabilities, output.candidates)
 
     def classify(self, scan: io.Scan, evidence: Evidence | None = None) -> np.ndarray:
         """The class of each voxel of ``scan``."""
@@ -220,8 +242,11 @@ class Predictor:
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
             if evidence:
                 evidence.count(scores)
-            data = self.postprocessing(data | {"pred": scores} | ({"probabilities": None} if probabilities else {}))
-        return Output(data["pred"], data["doubts"], data.get("probabilities"))
+            data |= {"pred": scores} | ({"probabilities": None} if probabilities else {})
+            data = self.postprocessing(data, lambda data: self._sifted(data, evidence))
+        optional = {key: data[key] for key in ("probabilities", "candidates", "doubtful") if key in data}
+        uncertainty = 1 - evidence.certainty if evidence else None
+        return Output(data["pred"], data["doubts"], **optional, uncertainty=uncertainty)
 
     def save(self, prediction: Prediction, path: str | PathLike[str], nifti: bool = False) -> None:
         """Write the mask in its input's own kind of file, whose extension ``path`` must have."""
@@ -256,6 +281,23 @@ class Predictor:
         if prediction.probabilities is None:
             raise DgsegError("This prediction has no probabilities. Segment with probabilities=True.")
         write_probabilities(path, prediction.probabilities, prediction.scan)
+
+    def _sifted(self, data: dict[str, Any], evidence: Evidence | None) -> dict[str, Any]:
+        if evidence:
+            evidence.before_mask = data
+        return self.calibration.sieve(data) if self.calibration and self.calibration.sieve else data
+
+    def _intervals(self, figures: Mapping[str, float | None], uncertainty: float | None) -> Assessment:
+        factors = self.calibration.error_factors if self.calibration else {}
+        ends: Assessment = {}
+        for measure in with_intervals(self.measurements):
+            if (column := measure.column) in factors:
+                value = figures.get(column)
+                interval = (
+                    measure.interval(value, factors[column] * uncertainty) if value and uncertainty else (None, None)
+                )
+                ends[f"{column}_low"], ends[f"{column}_high"] = interval
+        return ends
 
     def _preprocessed(self, scan: io.Scan) -> dict[str, Any]:
         """A labelled case is predicted at each validation, and by each run of a benchmark."""

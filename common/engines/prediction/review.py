@@ -1,6 +1,6 @@
 """The review flag: how far to trust a mask, judged with no label."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from common.engines.prediction.candidates import Sieve
 from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import ShapeLimits
 from common.errors import DgsegError
@@ -59,6 +60,11 @@ class Calibration:
         exponent: the expected Dice is the certainty to this power.
         empty_dice: the mean Dice of the validation cases in which nothing was found; 0 if there were none.
         shape_limits: for each organ, the lowest and highest credible size and proportions.
+        structure_limits: in a task with several structures, each one's exponent and certainty limit, in order.
+        error_factors: by column, half the width of a measurement's interval for each unit of uncertainty.
+        sieve: in a task with lesions alone, what tells them from false alarms.
+        clean_spread: that of the lesion-free parts of training pictures, scaled so that distances are novelties.
+        by_foreground: see :class:`Evidence`.
     """
 
     spread: FeatureSpread
@@ -72,6 +78,11 @@ class Calibration:
     empty_dice: float
     validation_cases: int
     shape_limits: ShapeLimits = field(default_factory=dict)
+    structure_limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    error_factors: Mapping[str, float] = field(default_factory=dict)
+    sieve: Sieve | None = None
+    clean_spread: FeatureSpread | None = None
+    by_foreground: bool = True
 
     def assess(self, evidence: Evidence, is_empty: bool) -> tuple[dict[str, str | float | None], list[str]]:
         """The values of ``ASSESSMENT``, and the doubts that they raise."""
@@ -81,7 +92,8 @@ class Calibration:
         else:
             nearest = code.argmax()
         novelty = float(self.spread.distance(features)) / self.typical_distance
-        expected_dice = self.empty_dice if is_empty else evidence.certainty**self.exponent
+        if is_empty and self.clean_spread:
+            novelty = min(novelty, float(self.clean_spread.distance(features)))
         doubts = []
         if self.validation_cases < FEWEST_VALIDATION_CASES:
             doubts.append("This bundle's calibration rests on one validation case, which is too few to judge by.")
@@ -90,11 +102,24 @@ class Calibration:
                 f"The image is unlike the training data (novelty {novelty:.2f}, limit {self.novelty_limit:.2f}). "
                 "Check that it shows the right anatomy and modality."
             )
-        if is_empty and expected_dice < FAILING_DICE:
+        expected_dice: float | None = self.empty_dice if is_empty else evidence.certainty**self.exponent
+        if not is_empty:
+            doubts += self._uncertainties(evidence)
+        elif self.sieve and self.sieve.trusts_none:
+            expected_dice = None
+        elif self.empty_dice < FAILING_DICE:
             doubts.append("The mask is empty, and validation did not show this model's empty masks to be right.")
-        elif not is_empty and (evidence.certainty < self.certainty_limit or expected_dice < FAILING_DICE):
-            doubts.append(f"The model is unsure of this mask (expected Dice {expected_dice:.2f}).")
         return dict(zip(ASSESSMENT, (self.sites[int(nearest)], novelty, expected_dice), strict=True)), doubts
+
+    def _uncertainties(self, evidence: Evidence) -> list[str]:
+        """Each structure is judged alone, or a good disc would hide a bad cup."""
+        limits = self.structure_limits or {"": (self.exponent, self.certainty_limit)}
+        certainties = evidence.certainties if self.structure_limits else [evidence.certainty]
+        return [
+            f"The model is unsure of {f'the {name}' if name else 'this mask'} (expected Dice {certainty**power:.2f})."
+            for (name, (power, limit)), certainty in zip(limits.items(), certainties, strict=False)
+            if certainty < limit or certainty**power < FAILING_DICE
+        ]
 
     def save(self, bundle_root: Path) -> None:
         models = bundle_root / "models"
@@ -110,8 +135,13 @@ def load_calibration(bundle_root: str | Path) -> Calibration | None:
     stored = load_tensors(path)
     try:
         made_for = stored.pop("weights")
-        spreads = {name: FeatureSpread(**stored[name]) for name in ("spread", "within_sites")}
-        calibration = Calibration(**stored | spreads)
+        spreads = {
+            name: FeatureSpread(**stored[name])
+            for name in ("spread", "within_sites", "clean_spread")
+            if stored.get(name)
+        }
+        sieve = Sieve(**stored["sieve"]) if stored.get("sieve") else None
+        calibration = Calibration(**stored | spreads | {"sieve": sieve})
     except (AttributeError, KeyError, TypeError) as error:
         raise DgsegError(f"{path} is not a calibration. Restore it from a copy of the bundle, or remove it.") from error
     return calibration if made_for == sha256(weights) else None

@@ -15,6 +15,7 @@ from common.data import Task
 from common.engines import processes
 from common.engines.prediction.case_engine import CaseEngine
 from common.engines.prediction.predictor import Predictor
+from common.engines.prediction.review import load_calibration
 from common.errors import DgsegError
 from common.methods import Method
 from common.metrics import format_summary, score_case, summarise
@@ -101,6 +102,7 @@ class Evaluator(CaseEngine):
         gland_slices: add the Dice on the slices that hold the label, the DCAC paper's protocol.
         replace: overwrite the scores that ``output_dir`` already holds.
         masks: also write each prediction, as class numbers on its image's grid, to ``masks/SITE/CASE.ext``.
+        bundle: the folder with the weights' calibration, which drops false alarms from the masks as in prediction.
 
     Example:
         ``Evaluator(predictor, survey.cases_to_score(), "out", metadata["dgseg"]["training"], masks=True).run()``
@@ -118,6 +120,7 @@ class Evaluator(CaseEngine):
         replace: bool = False,
         val_handlers: Sequence[Any] = (),
         masks: bool = False,
+        bundle: str | Path | None = None,
     ) -> None:
         super().__init__(predictor, cases, val_handlers, "Scoring")
         self.folder = as_path(output_dir, "output_dir")
@@ -126,10 +129,13 @@ class Evaluator(CaseEngine):
             if not replace and (self.folder / name).exists():
                 raise DgsegError(f"{self.folder} already holds {name}. Choose another --output_dir, or remove it.")
         self.training = training
+        self.bundle = bundle
         self.options = {"one_way_asd": as_flag(one_way_asd, "one_way_asd"), "gland_slices": gland_slices}
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if processes.is_first():
+            if self.bundle:
+                self.predictor.calibration = load_calibration(self.bundle)
             super().run(global_epoch)
 
     def process(self, case: Mapping[str, Any]) -> list[dict[str, Any]]:

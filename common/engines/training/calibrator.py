@@ -3,8 +3,7 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,15 @@ import torch
 from scipy import optimize, special, stats
 
 from common.arguments import as_count, as_flag
-from common.engines.prediction.evidence import Evidence
-from common.engines.prediction.plausibility import ShapeLimits, shapes_of
+from common.engines.prediction.plausibility import ShapeLimits
 from common.engines.prediction.predictor import Predictor
 from common.engines.prediction.review import FAILING_DICE, FEWEST_VALIDATION_CASES, Calibration, FeatureSpread
-from common.engines.progress_bar import progress_bar
 from common.engines.training.fine_tuning import StartingPoint
-from common.methods import Method
-from common.metrics import score_case
+from common.engines.training.observations import Case, Observations, observe
+from common.engines.training.sieve_fitting import fit_sieve
+from common.metrics import with_intervals
 
 logger = logging.getLogger(__name__)
-
-Case = Mapping[str, Any]
 
 # The shares of good source cases that each limit is meant to flag.
 _FALSE_NOVELTY, _FALSE_UNCERTAINTY, _FALSE_SHAPE = 0.01, 0.03, 0.001
@@ -36,20 +32,12 @@ _FEWEST_SITES_TO_LEAVE_ONE_OUT = 3
 _NEW_SITE_QUANTILE = 0.8
 # What leaving one out gives on four polyp sites, and on four fundus sites.
 _USUAL_NEW_SITE_NOVELTY = 1.5
+_FEWEST_CLEAN_PARTS = 10
+_UNCOVERED = 0.1
+# How much larger a measurement's errors are at a new site, whose readers also draw in their own way.
+_NEW_SITE_ERROR = 1.5
 # A model that fails on every validation case has all its results marked, whatever their novelty.
 _CASES_FOR_A_FAILED_MODEL = 16
-
-
-@dataclass(frozen=True)
-class Observations:
-    """One entry a case."""
-
-    sites: np.ndarray
-    features: np.ndarray
-    certainty: np.ndarray
-    dice: np.ndarray
-    is_empty: np.ndarray
-    label_shapes: Sequence[Mapping[str, np.ndarray]] = ()
 
 
 def prediction_margin(values: np.ndarray, share: float, prior: float) -> float:
@@ -72,11 +60,7 @@ def fit_calibration(training: Observations, validation: Observations) -> Calibra
     novelty_limit = max(float(np.exp(prediction_margin(log_distances, _FALSE_NOVELTY, _PRIOR_NOVELTY))), new_site)
 
     found = ~validation.is_empty
-    certainty, dice = validation.certainty[found], validation.dice[found]
-    exponent = optimize.minimize_scalar(lambda power: ((certainty**power - dice) ** 2).sum(), bounds=(0.05, 5)).x
-    good = special.logit(certainty[dice >= FAILING_DICE].clip(0.01, 0.99))
-    # A model with no good validation case is never sure enough.
-    limit = good.mean() - prediction_margin(good, _FALSE_UNCERTAINTY, _PRIOR_CERTAINTY) if len(good) else np.inf
+    exponent, certainty_limit = _fit_certainty(validation.certainty[found], validation.dice[found], _FALSE_UNCERTAINTY)
     return Calibration(
         spread=spread,
         sites=sites.tolist(),
@@ -84,12 +68,51 @@ def fit_calibration(training: Observations, validation: Observations) -> Calibra
         within_sites=FeatureSpread.fit(training.features - site_means[site_of]),
         typical_distance=typical,
         novelty_limit=novelty_limit,
-        exponent=float(exponent),
-        certainty_limit=float(special.expit(limit)),
+        exponent=exponent,
+        certainty_limit=certainty_limit,
         empty_dice=0.0 if found.all() else float(validation.dice[~found].mean()),
         validation_cases=len(found),
         shape_limits=fit_shape_limits([*training.label_shapes, *validation.label_shapes]),
+        structure_limits=_fit_structure_limits(validation.structures),
+        clean_spread=_fit_clean_spread(training, validation),
     )
+
+
+def _fit_certainty(certainty: np.ndarray, dice: np.ndarray, false_share: float) -> tuple[float, float]:
+    """The power of the certainty that estimates Dice, and the certainty under which few good cases fall."""
+    exponent = optimize.minimize_scalar(lambda power: ((certainty**power - dice) ** 2).sum(), bounds=(0.05, 5)).x
+    good = special.logit(certainty[dice >= FAILING_DICE].clip(0.01, 0.99))
+    # A model with no good validation case is never sure enough.
+    limit = good.mean() - prediction_margin(good, false_share, _PRIOR_CERTAINTY) if len(good) else np.inf
+    return float(exponent), float(special.expit(limit))
+
+
+def _fit_structure_limits(cases: Sequence[Mapping[str, tuple[float, float]]]) -> dict[str, tuple[float, float]]:
+    if not cases or len(cases[0]) < 2:
+        return {}
+    limits = {}
+    for name in cases[0]:
+        certainty, dice = np.array([case[name] for case in cases]).T
+        is_seen = ~np.isnan(certainty)
+        limits[name] = _fit_certainty(certainty[is_seen], dice[is_seen], _FALSE_UNCERTAINTY / len(cases[0]))
+    return limits
+
+
+def _fit_clean_spread(training: Observations, validation: Observations) -> FeatureSpread | None:
+    """If every training picture shows a lesion, one with none is unlike them all."""
+    trained_on, validated_on = (np.array([*itertools.chain(*each.clean_features)]) for each in (training, validation))
+    if len(trained_on) < _FEWEST_CLEAN_PARTS or len(validated_on) < FEWEST_VALIDATION_CASES:
+        return None
+    spread = FeatureSpread.fit(trained_on)
+    return replace(spread, scale=spread.scale * float(stats.gmean(spread.distance(validated_on))))
+
+
+def fit_error_factor(validation: Observations, measure: Any) -> float:
+    """The error, over the uncertainty, that nine cases in ten stay within at a new site."""
+    errors = np.array([case[measure.column] for case in validation.errors if measure.column in case])
+    freedom = len(errors) + _PRIOR_CASES
+    deviation = np.sqrt(((errors**2).sum() + _PRIOR_CASES * measure.usual_error**2) / freedom)
+    return float(_NEW_SITE_ERROR * stats.t.isf(_UNCOVERED / 2, freedom) * deviation)
 
 
 def carry_calibration(earlier: Calibration, training: Observations) -> Calibration:
@@ -170,49 +193,31 @@ class Calibrator:
             logger.info("No calibration was asked for, so every result of this bundle will be marked for review.")
             return None
         if len({case.get("patient", case["image"]) for case in self.validation}) >= FEWEST_VALIDATION_CASES:
-            validation = self._observe(self.validation, self.most_cases)
-            is_usable = (validation.dice >= FAILING_DICE).any()
-            most_cases = self.most_cases if is_usable else min(self.most_cases, _CASES_FOR_A_FAILED_MODEL)
-            calibration = fit_calibration(self._observe(self.training, most_cases), validation)
+            calibration = self._fit()
             logger.info(f"Calibrated the review flag on {calibration.validation_cases} validation cases.")
             return calibration
         if self.earlier:
             logger.info("With so few patients, the review flag keeps the limits of the bundle that was fine-tuned.")
-            return carry_calibration(self.earlier, self._observe(self.training, self.most_cases))
+            training = observe(self.predictor, self.training, self.most_cases, by_foreground=self.earlier.by_foreground)
+            return carry_calibration(self.earlier, training)
         logger.warning(
             f"With under {FEWEST_VALIDATION_CASES} validation patients, the bundle gets no calibration, so every one "
             "of its results will be marked for review."
         )
         return None
 
-    def _observe(self, cases: Sequence[Case], most_cases: int) -> Observations:
-        by_site: dict[str, list[Case]] = {}
-        for index in np.random.default_rng(0).permutation(len(cases)):
-            by_site.setdefault(cases[index].get("site", ""), []).append(cases[index])
-        in_turn = [case for turn in itertools.zip_longest(*by_site.values()) for case in turn if case]
-        chosen = in_turn[: max(most_cases, len(by_site))]
-        rows = []
-        with progress_bar("Calibrating", len(chosen), "case") as bar:
-            for case in chosen:
-                rows.append(self._observe_case(case))
-                bar.update()
-        *columns, label_shapes = zip(*rows, strict=True)
-        sites, features, certainty, dice, is_empty = map(np.array, columns)
-        return Observations(sites, features, certainty, dice, is_empty, label_shapes)
-
-    def _observe_case(self, case: Case) -> tuple[str, np.ndarray, float, float, bool, dict[str, np.ndarray]]:
-        task, network = self.predictor.task, self.predictor.network
-        assert isinstance(network, Method)
-        scan, label = task.read_case(case)
-        evidence = Evidence(network, task.structures.values())
-        classes = self.predictor.classify(scan, evidence)
-        scores = score_case(classes, label, structures=task.structures, affine=scan.affine, distances=False)
-        dice = fmean(row["dice"] for row in scores)
-        return (
-            case.get("site", ""),
-            evidence.features,
-            evidence.certainty,
-            dice,
-            not classes.any(),
-            shapes_of(label, scan, task),
-        )
+    def _fit(self) -> Calibration:
+        task = self.predictor.task
+        by_foreground = bool(task.always_present)
+        validation = observe(self.predictor, self.validation, self.most_cases, by_foreground=by_foreground)
+        is_usable = (validation.dice >= FAILING_DICE).any()
+        most_cases = self.most_cases if is_usable else min(self.most_cases, _CASES_FOR_A_FAILED_MODEL)
+        training = observe(self.predictor, self.training, most_cases, by_foreground=by_foreground)
+        sieve = None
+        if is_usable and not task.always_present:
+            trained_on, validated_on = ([*itertools.chain(*each.sighted)] for each in (training, validation))
+            sieve = fit_sieve(trained_on, validated_on, task)
+        measures = with_intervals(self.predictor.measurements)
+        factors = {measure.column: fit_error_factor(validation, measure) for measure in measures}
+        calibration = fit_calibration(training, validation)
+        return replace(calibration, error_factors=factors, sieve=sieve, by_foreground=by_foreground)
