@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from common.data.layouts import prepare
 from common.entry_points import keep_freed_memory
@@ -54,11 +55,16 @@ def trained(tmp_path_factory, phantoms):
         "fundus_cup_disc": {"max_steps": 400, "batch_size": 16},
     }
     endoscopy = {"max_steps": 200, "batch_size": 8, "method": "srw", "network_def#options": {"pairs": 16}}
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     @functools.cache
     def make(bundle):
-        folder = tmp_path_factory.mktemp("runs") / "run"
         settings = lessons.get(bundle, endoscopy) | {"validation_fraction": 0.1}
-        return train(bundle, phantoms(bundle), folder, holdout="synthetic_d", **settings)
+        folder = shared / f"trained-{bundle}" / "run"
+        with FileLock(shared / f"{bundle}.lock"):
+            if not folder.exists():
+                train(bundle, phantoms(bundle), folder, holdout="synthetic_d", **settings)
+        return folder
 
     return make

@@ -9,11 +9,12 @@ from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
-from common.engines.training.schedule import USUAL_EPOCHS
 from common.errors import DgsegError
 from common.store.configs import changes, ids_in_use, read_config, referenced_ids
 
 Config = dict[str, Any]
+
+USUAL_EPOCHS = 4
 
 # Plain dictionaries of settings, in which MONAI would accept any new key.
 _SECTIONS = ("train", "validate", "test")

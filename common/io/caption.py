@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from common.io.findings import RESEARCH_ONLY, REVIEW, Findings, figure_text
+from common.io.findings import RESEARCH_ONLY, REVIEW, Findings
 
 Colour = tuple[int, ...]
 Phrase = tuple[str, Colour]
@@ -39,7 +39,7 @@ def caption(
     """
     band = [(f"{REVIEW}: {RESEARCH_ONLY}" if findings.needs_review else RESEARCH_ONLY.capitalize(), WHITE)]
     legend = [(f"■ {name}  ", colour) for name, colour in colours.items()]
-    texts = (figure_text(column, value) for column, value in findings.measurements.items())
+    texts = map(findings.text, findings.measurements)
     paragraphs: list[Sequence[Phrase]] = [band, legend + [(f"{text}  ", WHITE) for text in texts if text]]
     paragraphs += [[(word, GREY) for word in detail.split()] for detail in details]
     margin, pitch = size // 2, round(1.5 * size)

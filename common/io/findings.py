@@ -8,6 +8,8 @@ Figures = Mapping[str, str | float | None]
 
 RESEARCH_ONLY = "research only"
 REVIEW = "REVIEW"
+# A measurement's column with these endings names the ends of its interval.
+INTERVAL_ENDS = ("low", "high")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,15 @@ class Findings:
     needs_review: bool = False
     reason: str = ""
     weights: str = ""
+
+    def text(self, column: str) -> str:
+        """A measurement with its interval, as in "gland volume 41.5 ml (33 to 52.1)"."""
+        text = figure_text(column, self.measurements[column])
+        ends = [self.assessment.get(f"{column}_{end}") for end in INTERVAL_ENDS]
+        if not text or None in ends:
+            return text
+        scale = 100 if unit_of(column) == "share" else 1
+        return f"{text} ({' to '.join(f'{rounded(scale * float(end or 0)):g}' for end in ends)})"
 
 
 def rounded(value: float) -> float:

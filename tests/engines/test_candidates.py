@@ -16,6 +16,7 @@ from common.data import Task, find_cases
 from common.engines.prediction.candidates import DOUBTFUL, Regions, Sieve
 from common.engines.training.calibrator import _NEW_SITE_ERROR, fit_calibration, fit_error_factor
 from common.engines.training.sieve_fitting import Sighted, fit_sieve, lesion_free_part
+from common.io.dicom.codes import quantity_of
 from common.metrics import VerticalCupToDiscRatio, VolumeMl
 from common.transforms.grids import placed
 from tests.engines.test_review import WIDTH, assess, observed
@@ -179,3 +180,8 @@ def test_a_result_carries_its_interval(phantoms):
     assert tuple(result.assessment) == model.assessed
     low, high = (result.assessment[f"gland_volume_ml_{end}"] for end in ("low", "high"))
     assert 0 < low < result.measurements["gland_volume_ml"] < high
+    text = model.findings(result).text("gland_volume_ml")
+    assert [float(end) for end in text.partition("(")[2].rstrip(")").split(" to ")] == pytest.approx(
+        [low, high], rel=0.01
+    )
+    assert quantity_of("gland_volume_ml_low", model.task.described)[1].value == "cm3"

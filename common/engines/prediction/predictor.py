@@ -24,6 +24,7 @@ from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import cut_doubts, implausible_shapes
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
+from common.io.findings import INTERVAL_ENDS
 from common.io.probabilities import write_probabilities
 from common.io.video import open_video
 from common.methods import Method
@@ -296,7 +297,7 @@ class Predictor:
                 interval = (
                     measure.interval(value, factors[column] * uncertainty) if value and uncertainty else (None, None)
                 )
-                ends[f"{column}_low"], ends[f"{column}_high"] = interval
+                ends |= zip((f"{column}_{end}" for end in INTERVAL_ENDS), interval, strict=True)
         return ends
 
     def _preprocessed(self, scan: io.Scan) -> dict[str, Any]:

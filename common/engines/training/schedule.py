@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-USUAL_EPOCHS = 4
-
 
 @dataclass(frozen=True)
 class PolynomialDecay:

@@ -21,7 +21,8 @@ from common.arguments import as_count
 from common.data import PatchSampler
 from common.engines import processes
 from common.engines.hardware import Hardware
-from common.engines.training.schedule import USUAL_EPOCHS, phase_starts
+from common.engines.settings import USUAL_EPOCHS
+from common.engines.training.schedule import phase_starts
 from common.errors import DgsegError
 from common.losses.stock import as_criterion
 from common.methods.base import Batch, Criterion, Method

@@ -13,6 +13,7 @@ from common.engines.prediction.review import FAILING_DICE
 from common.evaluation.acceptance.requirements import DISTANCES, OVERLAPS, SCORES, Requirement
 from common.evaluation.statistics import Estimate, site_mean
 from common.evaluation.wording import counted, figure, listed
+from common.io.findings import INTERVAL_ENDS
 
 _DEVIATIONS = 1.96
 _FEW_PATIENTS = 10
@@ -33,6 +34,7 @@ class Agreement:
         model, label: the values of the cases that have both.
         bias: the mean of model minus label.
         limits: the bias, give or take 1.96 standard deviations of the differences.
+        covered: the share of those cases whose label lies in the model's own interval; None if it gives none.
     """
 
     column: str
@@ -41,6 +43,7 @@ class Agreement:
     is_flagged: np.ndarray
     bias: Estimate
     limits: tuple[float, float]
+    covered: float | None
 
     @classmethod
     def of(cls, cases: pd.DataFrame, column: str) -> "Agreement":
@@ -50,7 +53,9 @@ class Agreement:
         bias = site_mean(model - label, paired["patient"].to_numpy(str))
         margin = _DEVIATIONS * pd.Series(model - label).std()
         limits = bias.value - margin, bias.value + margin
-        return cls(column, model, label, paired["is_flagged"].to_numpy(bool), bias, limits)
+        low, high = paired.reindex(columns=[f"{column}_{end}" for end in INTERVAL_ENDS]).to_numpy(float).T
+        covered = None if np.isnan(low).all() else float(np.mean((low <= label) & (label <= high)))
+        return cls(column, model, label, paired["is_flagged"].to_numpy(bool), bias, limits, covered)
 
 
 class Findings:

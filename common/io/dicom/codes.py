@@ -10,11 +10,12 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from common.io.description import Description, Descriptions
-from common.io.findings import unit_of
+from common.io.findings import INTERVAL_ENDS, unit_of
 
 PRIVATE_SCHEME = "99DGSEG"
 _PRIVATE_MEANINGS = {
     "area_share": "Share of the field of view",
+    "lung_share": "Share of the lungs",
     "review": "Needs review",
     "reason": "Reason",
     "use": "Intended use",
@@ -51,6 +52,7 @@ _QUANTITIES = {
     "volume_ml": (codes.SCT.Volume, _UNITS["ml"]),
     "count": (Code(codes.SCT.NumberOfLesions.value, "SCT", "Number of lesions"), codes.UCUM.NoUnits),
     "area_share": (private_code("area_share"), codes.UCUM.Ratio),
+    "lung_share": (private_code("lung_share"), codes.UCUM.Ratio),
     "novelty": (private_code("novelty"), codes.UCUM.NoUnits),
     "expected_dice": (private_code("expected_dice"), codes.UCUM.NoUnits),
 }
@@ -58,6 +60,9 @@ _QUANTITIES = {
 
 def quantity_of(column: str, descriptions: Descriptions) -> tuple[Code, Code]:
     """The name and the unit of a column of results.csv. A user's own column keeps its name."""
+    measured, _, end = column.rpartition("_")
+    if end in INTERVAL_ENDS:
+        return private_code(column), quantity_of(measured, descriptions)[1]
     ending = column
     for structure, description in descriptions.items():
         for measurement, its_column in description.columns(structure).items():
