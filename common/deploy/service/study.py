@@ -10,7 +10,7 @@ from typing import Any
 
 from common.deploy.service.orthanc import Orthanc
 from common.errors import DgsegError
-from common.io.dicom.headers import read_frames
+from common.io.dicom.headers import MANUFACTURER, read_frames
 from common.io.dicom.series import Series
 from common.io.files import writing
 
@@ -96,5 +96,5 @@ def _instance(entry: dict[str, Any], series_tags: dict[str, str]) -> Instance:
         version=entry["FileUuid"],
         series=entry["ParentSeries"],
         modality=modality,
-        is_source=modality not in _NOT_IMAGES and series_tags.get("Manufacturer") != "dgseg",
+        is_source=modality not in _NOT_IMAGES and series_tags.get("Manufacturer") != MANUFACTURER,
     )
