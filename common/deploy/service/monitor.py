@@ -56,9 +56,7 @@ class Monitor:
     def problems(self) -> list[str]:
         found = [self._problem] if self._problem else []
         if self._retried:
-            found.append(
-                f"Studies that could not be stored or sent, and are tried again: {self._retried}. See the log."
-            )
+            found.append(f"Studies that wait to be stored or sent again: {self._retried}. The log says why.")
         if time.monotonic() - self._updated > _STUCK_SECONDS:
             found.append(f"The service has been at one step for over {_STUCK_SECONDS // 60} minutes.")
         return found
