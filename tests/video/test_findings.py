@@ -1,7 +1,9 @@
 """What lasts from frame to frame, and which frames can be judged."""
 
+import copy
 import itertools
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from scipy import ndimage
 
 from common import DgsegError, io
 from common.data.phantoms import PHANTOMS
+from common.engines.prediction.candidates import DOUBTFUL, Candidate
 from common.engines.prediction.workers import torch_threads
+from common.metrics import VerticalCupToDiscRatio
 from tests.video.builders import frame, moving, patches
 
 HERE, THERE = (20, 10), (60, 100)
@@ -55,6 +59,48 @@ def test_marks_that_jump_about_are_no_finding(finder):
     corners = itertools.cycle(itertools.product((5, 70), (5, 60, 120)))
     video, _ = run(finder, [frame(corner) for corner in itertools.islice(corners, 20)])
     assert video.findings == [] and video.status == "review" and "20 with flicker" in video.reason
+
+
+def with_candidates(finder):
+    """It is sure of a patch at HERE, and doubts one at THERE."""
+
+    class Model(type(finder)):
+        def assess(self, scan, **options):
+            output, *rest = super().assess(scan, **options)
+            found = tuple(one for one in (Candidate(0.9, HERE), Candidate(0.2, THERE)) if output.classes[one.centre])
+            doubtful = patches(THERE) if output.classes[THERE] else None
+            doubts = [] if doubtful is None else [DOUBTFUL]
+            return replace(output, doubts=doubts, candidates=found, doubtful=doubtful, uncertainty=0.1), *rest
+
+    model = copy.copy(finder)
+    model.__class__ = Model
+    return model
+
+
+def test_doubts_and_candidates_go_with_the_flicker_that_they_are_about(finder):
+    pictures = [frame(HERE)] * 6 + [frame(HERE, THERE), frame(), frame(THERE)]
+    video, (*_, both, _, alone) = run(with_candidates(finder), pictures)
+    assert DOUBTFUL not in both.reason + alone.reason
+    assert [one.centre for one in both.candidates] == [HERE] and video.findings[0].status == "ok"
+    assert (alone.candidates, alone.assessment["expected_dice"]) == ((), None)
+
+
+def test_a_doubtful_finding_that_lasts_needs_review_and_is_not_counted(finder):
+    video, _ = run(with_candidates(finder), [frame(THERE)] * 6)
+    assert (video.status, video.measurements["polyp_count"]) == ("review", 0) and DOUBTFUL in video.findings[0].reason
+
+
+def test_a_video_s_interval_is_that_of_its_measurement(finder):
+    class Share(VerticalCupToDiscRatio):
+        def __call__(self, mask, scan):
+            return {"share": mask.classes.mean()}
+
+    model = with_candidates(finder)
+    model.measurements, model.calibration = [Share("share")], replace(model.calibration, error_factors={"share": 0.01})
+    video, _ = run(model, [frame(HERE)] * 12 + [frame(HERE, THERE)] * 6)
+    largest = patches(HERE, THERE).mean()
+    figures = [video.assessment["share_low"], video.measurements["share"], video.assessment["share_high"]]
+    assert figures == pytest.approx([largest - 0.001, largest, largest + 0.001])
 
 
 def test_two_findings_keep_their_numbers_beside_flicker(finder):

@@ -7,6 +7,7 @@ from typing import Any
 
 from common.engines.prediction.predictor import Prediction
 from common.engines.prediction.video.view import BLURRED, CLEAR, DARK, OUT_OF_BODY
+from common.io.findings import INTERVAL_ENDS
 
 Box = tuple[int, int, int, int]
 
@@ -97,6 +98,7 @@ class Tally:
         self._views: Counter[str] = Counter()
         self._flickers = self._reviews = 0
         self._example: dict[bool, str] = {}
+        self._intervals: dict[str, str | float | None] = {}
         self._totals: dict[str, tuple[float, int]] = {}
         self._words: dict[str, Counter[str]] = {}
 
@@ -108,8 +110,11 @@ class Tally:
             self._reviews += 1
             self._example.setdefault(frame.view == CLEAR, f"Frame {frame.number}: {' '.join(frame.doubts)}")
         for column, value in frame.measurements.items():
-            known = [each for each in (value, self.measurements.get(column)) if each is not None]
-            self.measurements[column] = max(known, default=None)
+            largest = self.measurements.get(column)
+            if largest is None or (value is not None and value > largest):
+                self.measurements[column] = value
+                ends = [f"{column}_{end}" for end in INTERVAL_ENDS]
+                self._intervals |= {end: frame.assessment[end] for end in ends if end in frame.assessment}
         for column, figure in frame.assessment.items():
             words = self._words.setdefault(column, Counter())
             if frame.view != CLEAR or figure is None:
@@ -122,9 +127,13 @@ class Tally:
 
     @property
     def assessment(self) -> dict[str, str | float | None]:
-        """Over the clear frames, the mean of each figure and the most common of each word."""
+        """Over the clear frames, the mean of each figure and the most common of each word.
+
+        A measurement's interval is that of the frame which gave the measurement.
+        """
         words = {column: max(counts, key=counts.__getitem__, default=None) for column, counts in self._words.items()}
-        return {**words, **{column: total / count for column, (total, count) in self._totals.items()}}
+        means = {column: total / count for column, (total, count) in self._totals.items()}
+        return {**words, **means, **self._intervals}
 
     def doubts(self, findings: Sequence[Finding]) -> list[str]:
         doubts = []

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from common import io
-from common.engines.prediction.predictor import Output, Prediction, Predictor
+from common.engines.prediction.candidates import DOUBTFUL, SURE
+from common.engines.prediction.predictor import Assessment, Output, Prediction, Predictor
 from common.engines.prediction.video import view
 from common.engines.prediction.video.findings import FLICKER, Finding, FramePrediction, Tally
 from common.engines.prediction.video.tracks import Mark, Marks, Track, Tracker, joint_box
@@ -123,7 +124,8 @@ class VideoPrediction:
         shown = view.view_of(frame, is_endoscopy=self._is_endoscopy, strangeness=strangeness)
         is_judged = shown in (view.CLEAR, view.BLURRED)
         if not is_judged:
-            output, suspicions = replace(output, classes=np.zeros_like(output.classes)), []
+            output, assessment = _reduced_to(np.zeros_like(output.classes), output, assessment)
+            suspicions = []
         prediction = predictor.judge(frame, output, assessment, suspicions)
         if not is_judged:
             prediction = replace(prediction, measurements=dict.fromkeys(prediction.measurements))
@@ -136,8 +138,8 @@ class VideoPrediction:
         prediction = seen.prediction
         classes = seen.marks.lasting(prediction.mask)
         if classes is not prediction.mask:
-            output = replace(seen.output, classes=classes)
-            prediction = self._predictor.judge(prediction.scan, output, prediction.assessment, seen.suspicions)
+            output, assessment = _reduced_to(classes, seen.output, prediction.assessment)
+            prediction = self._predictor.judge(prediction.scan, output, assessment, seen.suspicions)
         doubts = [view.DOUBTS[seen.view]] if seen.view in view.DOUBTS else []
         if not all(mark.lasts for mark in seen.marks.parts):
             doubts.append(FLICKER)
@@ -162,6 +164,18 @@ class VideoPrediction:
             self.findings.append(Finding(len(self.findings) + 1, structure, self.frame_count, time))
             self._findings[track] = self.findings[-1]
         return self._findings[track]
+
+
+def _reduced_to(classes: np.ndarray, output: Output, assessment: Assessment) -> tuple[Output, Assessment]:
+    """With only ``classes`` left of the mask, and without what was said of the marks that are gone."""
+    if classes.any():
+        # The centre of a curved candidate may lie outside the mask.
+        candidates = tuple(one for one in output.candidates if classes[one.centre] or not output.classes[one.centre])
+    else:
+        candidates, assessment = (), assessment | {"expected_dice": None}
+    is_doubtful = any(one.confidence < SURE for one in candidates)
+    doubts = [doubt for doubt in output.doubts if is_doubtful or doubt != DOUBTFUL]
+    return replace(output, classes=classes, doubts=doubts, candidates=candidates), assessment
 
 
 def _pixels(marks: list[Mark], shape: tuple[int, ...]) -> tuple[int, int, int, int]:
