@@ -37,7 +37,13 @@ def test_a_report_counts_the_flag_and_the_date_as_they_were_written(done):
     today = done.rows("a")[0]["date"]
     done.edit("", date=date.fromisoformat(today).strftime("%d/%m/%Y"))
     done.edit("a", status="review")
-    done.edit("b", status="Accepted", date="46105")
+    done.edit("b", status="Accepted")
     record = read_record(done.out)
     assert list(record["status"]) == ["review", "accepted", "ok"]
     assert set(record["flagged"]) == {0} and set(record["date"]) == {today}
+
+
+def test_a_date_that_a_person_fills_in_is_never_taken_for_the_day_of_the_run(done):
+    for name, typed in zip("abc", ("20260324", "46105", "last March"), strict=True):
+        done.edit(name, date=typed)
+    assert list(read_record(done.out)["date"]) == ["2026-03-24", "2026-03-24", ""]

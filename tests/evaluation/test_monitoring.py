@@ -105,7 +105,9 @@ def test_a_folder_of_0_2_0_and_an_empty_table_are_reported_on(tmp_path):
     assert "0 of 0 cases" in page(out, year()[:0])
 
 
-@pytest.mark.parametrize(("spelling", "mark"), [("%d.%m.%Y", ","), ("%-m/%-d/%y", "."), ("%d/%m/%Y", ".")])
+@pytest.mark.parametrize(
+    ("spelling", "mark"), [("%d.%m.%Y", ","), ("%-m/%-d/%y", "."), ("%d/%m/%Y %H:%M", "."), ("%-d %b %Y", ".")]
+)
 def test_a_table_saved_by_a_spreadsheet_reads_the_same(spelling, mark, tmp_path):
     rows = year(monthly=3)
     rows.to_csv(tmp_path / "results.csv", index=False)

@@ -1,9 +1,10 @@
 """The results that hold in a folder, read as people and spreadsheets leave them."""
 
 import math
+import re
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -16,8 +17,11 @@ from common.io.files import existing
 _TEXTS = ("input", "status", "reason", "preview", "bundle", "date", "scanner", "series_uid")
 _NUMBERS = ("novelty", "expected_dice")
 _IS_FLAG = {"ok": 0.0, "review": 1.0}
-_DAYS = ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%d-%b-")
-_SPELLINGS = ("%Y/%m/%d", *(day + year for day in _DAYS for year in ("%Y", "%y")))
+_DAYS = ("%d.%m.", "%d/%m/", "%m/%d/", "%d-%m-", "%d-%b-", "%d %b ", "%d %B ")
+_SPELLINGS = ("%Y/%m/%d", "%Y.%m.%d", *(day + year for day in _DAYS for year in ("%Y", "%y")))
+_TIME = re.compile(r"[ T]+\d\d?:.*")
+# In a cell that has lost its format, a spreadsheet gives the number of days since then.
+_DAY_ZERO = date(1899, 12, 30)
 
 
 def read_record(folder: Path) -> pd.DataFrame:
@@ -39,15 +43,16 @@ def read_record(folder: Path) -> pd.DataFrame:
         if not is_result or status == "superseded" or cells.get("superseded"):
             continue
         row = {name: cells.get(name, "") for name in _TEXTS} | {name: _number(cells.get(name, "")) for name in _NUMBERS}
-        row["written_date"] = written.get("date") or ""
-        if holds(cells.get("date", ""), row["written_date"]):
-            row["date"] = row["written_date"]
+        if holds(cells.get("date", ""), day := written.get("date") or ""):
+            row["date"] = day
+        # It stands in for a date that cannot be read. Other inputs are only dated by the day of their run.
+        row["dicom_date"] = day if written.get("series_uid") else ""
         rows.append(row | {"status": status, "flagged": _IS_FLAG.get(written.get("status", status), math.nan)})
-    results = pd.DataFrame(rows, columns=[*_TEXTS, *_NUMBERS, "flagged", "written_date"])
+    results = pd.DataFrame(rows, columns=[*_TEXTS, *_NUMBERS, "flagged", "dicom_date"])
     # One case's masks in two formats.
     results = results[~results.duplicated(list({*results} - {"preview"})) | (results["input"] == "")]
     days = _days(set(results["date"]), path)
-    dates = [days.get(text, day) for text, day in zip(results["date"], results.pop("written_date"), strict=True)]
+    dates = [days.get(text, day) for text, day in zip(results["date"], results.pop("dicom_date"), strict=True)]
     return results.assign(date=dates, month=[day[:7] for day in dates])
 
 
@@ -60,8 +65,9 @@ def _number(text: str) -> float:
 
 def _days(texts: Collection[str], path: Path) -> dict[str, str]:
     """Each date as YYYY-MM-DD. A spreadsheet spells all of those that it saves in one way, that of its country."""
-    ours = _parsed(texts, "%Y-%m-%d")
-    others = [text for text in texts if text not in ours]
+    numbers = {text: str(_DAY_ZERO + timedelta(int(text))) for text in texts if re.fullmatch(r"\d{5}", text)}
+    plain = _parsed(texts, "%Y-%m-%d") | _parsed([text for text in texts if len(text) == 8], "%Y%m%d") | numbers
+    others = [text for text in texts if text not in plain]
     readings = [_parsed(others, spelling) for spelling in _SPELLINGS]
     best = max(readings, key=len)
     if any(len(reading) == len(best) and reading != best for reading in readings):
@@ -69,12 +75,12 @@ def _days(texts: Collection[str], path: Path) -> dict[str, str]:
             f"{path} has dates such as {min(best)}, which may begin with the day or with the month. "
             "Give the date column the format YYYY-MM-DD, and save it again."
         )
-    return ours | best
+    return plain | best
 
 
 def _parsed(texts: Collection[str], spelling: str) -> dict[str, str]:
     days = {}
     for text in texts:
         with suppress(ValueError):
-            days[text] = datetime.strptime(text.partition(" ")[0], spelling).date().isoformat()
+            days[text] = datetime.strptime(_TIME.sub("", text), spelling).date().isoformat()
     return days
