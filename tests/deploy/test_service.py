@@ -110,9 +110,13 @@ def test_a_study_that_grows_is_done_again_and_results_start_no_work(hospital, tm
     hospital.settle()
     assert hospital.metric("dgseg_study_seconds_count") == done
 
+    table = hospital.record / "results.csv"
+    cells = f"{row['output']},{row['status']},"
+    table.write_text(table.read_text().replace(cells, f"{row['output']},accepted,"))
     hospital.orthanc.receive(slices(**of_study("2.1", 2, SeriesDescription="t1")))
     hospital.settle()
-    assert hospital.metric("dgseg_study_seconds_count") == done + 1 and len(rows_of(hospital, "2.1")) == 1
+    assert hospital.metric("dgseg_study_seconds_count") == done + 1
+    assert [row["status"] for row in rows_of(hospital, "2.1")] == ["accepted"]
     *ours, theirs = hospital.orthanc.results()["2.1"]
     assert ours == results and theirs["SeriesInstanceUID"] == "2.1.9"
 

@@ -87,11 +87,17 @@ class Models:
         folder, output = scratch / study.id, scratch / "results"
         folder.mkdir()
         samples = study.samples(folder)
+        volume_models = [model for model in self._models if model.predictor.task.kind != "picture"]
+        taken = {model: _series_taken(model, samples) for model in volume_models}
+        # A series that no bundle takes must not undo a person's review in the record.
+        of_volumes = study.digest_of(set().union(*taken.values()))
         made = Made()
         for model, recorder in self._models.items():
             predictor = model.predictor
-            fetch = _fetch_pictures if predictor.task.kind == "picture" else _fetch_volume
-            inputs = fetch(model, study, samples, folder)
+            if model in taken:
+                inputs = _fetch_volume(taken[model], of_volumes, study, samples, folder)
+            else:
+                inputs = _fetch_pictures(model, study, samples, folder)
             job = Job(predictor, list(inputs), output, scratch, series=model.series, rtstruct=self._config.rtstruct)
             for path, (address, digest, sample) in inputs.items():
                 if refusal:
@@ -124,14 +130,19 @@ class Models:
         return save_objects({"unsegmented": report}, output)
 
 
-def _fetch_volume(model: Model, study: Study, samples: dict[str, Series], folder: Path) -> dict[Path, _Input]:
-    """The reader is given the whole folder, where it sees the other series by their samples."""
+def _series_taken(model: Model, samples: dict[str, Series]) -> list[str]:
     taken = series_for(model.predictor.task, list(samples.values()), model.series)
-    for series, sample in samples.items():
-        if sample in taken:
-            for instance in study.sources[series]:
-                study.fetch(instance, folder)
-    return {folder: _Input(f"/studies/{study.id}", study.digest, taken[0])} if taken else {}
+    return [series for series, sample in samples.items() if sample in taken]
+
+
+def _fetch_volume(
+    taken: list[str], digest: str, study: Study, samples: dict[str, Series], folder: Path
+) -> dict[Path, _Input]:
+    """The reader is given the whole folder, where it sees the other series by their samples."""
+    for series in taken:
+        for instance in study.sources[series]:
+            study.fetch(instance, folder)
+    return {folder: _Input(f"/studies/{study.id}", digest, samples[taken[0]])} if taken else {}
 
 
 def _fetch_pictures(model: Model, study: Study, samples: dict[str, Series], folder: Path) -> dict[Path, _Input]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,9 +57,13 @@ class Study:
         for instance in self.instances:
             if instance.is_source:
                 self.sources[instance.series].append(instance)
-        versions = sorted(instance.version for instance in self.instances if instance.is_source)
-        self.digest = hashlib.sha256(" ".join(versions).encode()).hexdigest()
+        self.digest = self.digest_of(self.sources)
         self._numbers = {instance: number for number, instance in enumerate(self.instances)}
+
+    def digest_of(self, series: Iterable[str]) -> str:
+        """It changes whenever the images of one of these series do."""
+        versions = sorted(instance.version for one in series for instance in self.sources[one])
+        return hashlib.sha256(" ".join(versions).encode()).hexdigest()
 
     def samples(self, folder: Path) -> dict[str, Series]:
         """Fetch the middle image of each series, whose header tells whether the others are needed."""

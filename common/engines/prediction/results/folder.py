@@ -66,7 +66,7 @@ class ResultsFolder:
         self._journal = Journal(path / JOURNAL)
         self._ledger: Ledger | None = self._read()
         self._draft_numbers = itertools.count()
-        self._entered: list[Result] = []
+        self._entered: dict[tuple[str, str], Result] = {}
         self._waiting: list[Result] = []
         self._next_rewrite = 0.0
 
@@ -101,7 +101,7 @@ class ResultsFolder:
             earlier: Sequence[Result] = ()
             if ledger is None or ledger.table.is_outdated():
                 # A spreadsheet saves the table as it was when opened, without what has been entered since.
-                ledger, earlier = self._read(), self._entered
+                ledger, earlier = self._read(), list(self._entered.values())
             changes = FileChanges()
             for result in earlier:
                 ledger.enter(result, FileChanges())
@@ -115,7 +115,10 @@ class ResultsFolder:
             self._next_rewrite = max(self._next_rewrite, started + (time.monotonic() - started) / _REWRITING_SHARE)
             self._apply(changes)
             for record, result in zip(records, results, strict=True):
-                self._entered.append(Result(record, is_skipped=result.is_skipped))
+                # The service may do an input again. Entering its earlier result too would supersede the later one.
+                key = record.cells["input"], record.cells["bundle"]
+                self._entered.pop(key, None)
+                self._entered[key] = Result(record, is_skipped=result.is_skipped)
             self._ledger = ledger
             return
 
