@@ -20,7 +20,7 @@ class Findings:
         measurements: by column of results.csv.
         assessment: how far the model trusts the case.
         reason: why it needs review, and what the reader chose or mended.
-        weights: a digest of the weights that made the mask.
+        model: a digest of the model that made the mask, if one did.
 
     Example:
         ``Findings(measurements={"gland_volume_ml": 41.5}, needs_review=True, reason="The image is unfamiliar.")``
@@ -30,7 +30,7 @@ class Findings:
     assessment: Figures = field(default_factory=dict)
     needs_review: bool = False
     reason: str = ""
-    weights: str = ""
+    model: str = ""
 
     def text(self, column: str) -> str:
         """A measurement with its interval, as in "gland volume 41.5 ml (33 to 52.1)"."""

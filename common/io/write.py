@@ -58,7 +58,7 @@ def write_mask(
         structures: each DICOM segment's name and the classes that make it up; they may overlap.
         algorithm: the bundle's name and version, which DICOM records.
         descriptions: the codes and colours of DICOM segments.
-        findings: a DICOM SEG shows their review flag, and its UIDs follow from them.
+        findings: a DICOM SEG shows their review flag, and its UIDs follow from their model.
     """
     check_on_grid(classes, scan)
     classes = classes.astype(np.uint8, casting="safe", copy=False)

@@ -20,7 +20,7 @@ def dicom_results(
 ) -> dict[str, Dataset]:
     """Every result object of a DICOM input, the SEG first, under names such as ``seg`` and ``sr``.
 
-    Their UIDs follow from the source images, the weights and the result, so a rerun gives the same ones.
+    Their UIDs follow from the source images and the model, so a rerun gives the same ones.
 
     Args:
         reason: in place of the prediction's own, which may name the folders of its input.

@@ -8,6 +8,7 @@ from typing import Any
 from common.arguments import as_path
 from common.engines.prediction.ensemble import Ensemble
 from common.engines.prediction.predictor import Predictor
+from common.engines.prediction.results.fingerprints import config_digest
 from common.errors import DgsegError, unwrapped
 from common.store.catalogue import find_bundle
 from common.store.configs import open_config
@@ -27,6 +28,7 @@ def load_bundle(
     with unwrapped():
         config = open_config(bundle, "inference.json", device=device, precision=precision)
         predictor = config.get_parsed_content("predictor")
+    predictor.config_digest = config_digest(config)
     predictor.require_weights()
     return joined(predictor, member_folders(with_bundles))
 

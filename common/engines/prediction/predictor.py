@@ -1,5 +1,6 @@
 """From one image to one mask: the path that every interface shares."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,7 @@ from common.engines.inferers.stock import OnSlices, as_probabilities
 from common.engines.prediction.candidates import DOUBTFUL, Candidate
 from common.engines.prediction.evidence import Evidence
 from common.engines.prediction.plausibility import cut_doubts, implausible_shapes
+from common.engines.prediction.results.fingerprints import model_digest
 from common.engines.prediction.review import ASSESSMENT, UNCALIBRATED, Calibration
 from common.errors import DgsegError, unwrapped
 from common.io.findings import INTERVAL_ENDS
@@ -29,7 +31,6 @@ from common.io.probabilities import write_probabilities
 from common.io.video import open_video
 from common.methods import Method
 from common.metrics import ComponentCount, measurements_of, with_intervals
-from common.store.weights import weights_digest
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
 
@@ -52,6 +53,7 @@ class Prediction:
             Then the ends of each measurement's interval, as ``COLUMN_low`` and ``COLUMN_high``.
         probabilities: if they were asked for, float32 with an axis of classes before the mask's own axes.
         candidates: each lesion in the mask with its confidence, the surest first, if the bundle can tell.
+        checksum: of a DICOM input's mask as the model made it. One that a program has changed gets UIDs of its own.
     """
 
     mask: np.ndarray
@@ -61,6 +63,11 @@ class Prediction:
     assessment: Assessment
     probabilities: np.ndarray | None = field(default=None, repr=False)
     candidates: tuple[Candidate, ...] = ()
+    checksum: int | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.checksum is None and io.mask_suffix(self.scan) == ".dcm":
+            object.__setattr__(self, "checksum", _checksum(self.mask))
 
     @property
     def status(self) -> str:
@@ -72,6 +79,10 @@ class Prediction:
         if not self.doubts and not self.mask.any():
             notes.append("Nothing was found, which does not rule out disease.")
         return " ".join(dict.fromkeys(notes))
+
+
+def _checksum(mask: np.ndarray) -> int:
+    return zlib.crc32(mask.ravel(order="K").data)
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,9 @@ class Predictor:
         name: the bundle's name and version, which a DICOM SEG records.
         load_weights: gives the network its weights, before its first use.
         calibration: what the review flag compares each image and mask with.
+
+    Attributes:
+        config_digest: that of the config which built it, if one did.
 
     Example:
         ``load_bundle("polyp").segment("frame.jpg").measurements``
@@ -130,6 +144,7 @@ class Predictor:
         self.hardware = hardware or Hardware()
         self.name = name
         self.calibration = calibration
+        self.config_digest = ""
         self._load_weights = load_weights
         self.hardware.place(network)
 
@@ -264,18 +279,19 @@ class Predictor:
 
     def findings(self, prediction: Prediction) -> io.Findings:
         """What previews and DICOM objects say of a prediction."""
+        is_as_made = prediction.checksum is not None and prediction.checksum == _checksum(prediction.mask)
         return io.Findings(
             measurements=prediction.measurements,
             assessment=prediction.assessment,
             needs_review=prediction.status == "review",
             reason=prediction.reason,
-            weights=self._weights_digest,
+            model=self._model_digest if is_as_made else "",
         )
 
     @cached_property
-    def _weights_digest(self) -> str:
+    def _model_digest(self) -> str:
         self.require_weights()
-        return weights_digest(member.network for member in self.members)
+        return model_digest(self)
 
     def save_probabilities(self, prediction: Prediction, path: str | PathLike[str]) -> None:
         """Write a picture's probabilities as a ``.tif`` with a page a class, and any others as a 4D ``.nii.gz``."""

@@ -28,7 +28,6 @@ from common.errors import DgsegError
 from common.io.files import claims_dicom, is_folder, real_path, writing
 from common.io.probabilities import probabilities_suffix
 from common.io.video import is_video, open_video
-from common.store.configs import open_config
 from common.store.unpacking import sha256
 
 logger = logging.getLogger(__name__)
@@ -68,8 +67,9 @@ class Segmenter(CaseEngine):
         config: ConfigParser | None = None,
         val_handlers: Sequence[Any] = (),
     ) -> None:
-        members = member_folders(with_bundles)
-        predictor = joined(predictor, members)
+        if config is not None:
+            predictor.config_digest = config_digest(config)
+        predictor = joined(predictor, member_folders(with_bundles))
         super().__init__(predictor, inputs, val_handlers, "Segmenting")
         self.output_dir = output_dir
         self.nifti = as_flag(nifti, "nifti")
@@ -79,8 +79,6 @@ class Segmenter(CaseEngine):
         self.rtstruct = as_flag(rtstruct, "rtstruct")
         self.series = series
         self._names = distinct_names(inputs, predictor.task.channels)
-        configs = [config, *(open_config(member, "inference.json") for member in members)]
-        self._configs = [config_digest(each) for each in configs if each is not None]
         self._not_images = getattr(inputs, "not_images", 0)
         self._columns = columns_of(predictor)
 
@@ -92,9 +90,7 @@ class Segmenter(CaseEngine):
         if self.rtstruct and self.predictor.task.kind == "picture":
             raise DgsegError("An RTSTRUCT outlines a volume, but this bundle takes pictures. Leave out --rtstruct.")
         series = None if self.series is None else str(self.series)
-        self._settings = settings_digest(
-            self.predictor, {"configs": self._configs, "nifti": self.nifti, "series": series}
-        )
+        self._settings = settings_digest(self.predictor, {"nifti": self.nifti, "series": series})
         self._own_paths = own_paths(self.folder.resolve())
         self.rows, self._skipped = [], 0
         try:

@@ -1,6 +1,6 @@
 """The UIDs and the series of result objects.
 
-No UID is random. The same result, made again, has the same UIDs, so a PACS keeps one copy of it.
+No UID is random. The same images and model give the same UIDs, so a PACS keeps one set of results.
 """
 
 from __future__ import annotations
@@ -14,12 +14,16 @@ from typing import Any
 import numpy as np
 
 from common.io.dicom.headers import MANUFACTURER
-from common.io.findings import RESEARCH_ONLY, REVIEW, Findings, rounded
+from common.io.findings import RESEARCH_ONLY, REVIEW, Findings
+from common.io.notes import Doubt
 from common.io.scan import Scan
 
 _LONGEST_LO = 64
 # With the patient, because careless de-identification gives many patients the same UIDs.
-_OF_THE_SOURCE = ("PatientID", "PatientName", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
+_OF_THE_SOURCE = (
+    *("PatientID", "PatientName", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"),
+    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
+)
 
 
 def derived_uid(*parts: Any) -> str:
@@ -30,17 +34,15 @@ def derived_uid(*parts: Any) -> str:
 def result_uid(segments: np.ndarray, scan: Scan, findings: Findings, *settings: Any) -> str:
     """The UID from which all others of a result follow.
 
-    The mask and its figures count beside the images and the weights. They show every setting that matters, so one
-    UID never names two different results. The reason does not count, since it names files by where they lay.
+    A model's mask does not count: another processor or number of threads moves a few voxels, and that must not put a
+    second set in a PACS. Any other mask does, with what is said of it.
     """
     sources = [[str(frame.get(keyword)) for keyword in _OF_THE_SOURCE] for frame in scan.header.frames]
-    pixels = zlib.crc32(scan.pixels.ravel(order="K").data)
-    figures = {
-        column: value if value is None or isinstance(value, str) else rounded(value)
-        for column, value in findings.measurements.items()
-    }
-    mask = hashlib.sha256(segments.data).hexdigest()
-    return derived_uid(sources, pixels, findings.weights, mask, figures, findings.needs_review, *settings)
+    # A clip that is streamed does not keep its pixels.
+    pixels = None if scan.is_clip else zlib.crc32(scan.pixels.ravel(order="K").data)
+    is_in_doubt = any(isinstance(note, Doubt) for note in scan.notes)
+    maker = findings.model or (hashlib.sha256(segments.data).hexdigest(), findings.measurements, findings.needs_review)
+    return derived_uid(sources, pixels, is_in_doubt, maker, *settings)
 
 
 def long_string(text: str, longest: int = _LONGEST_LO) -> str:

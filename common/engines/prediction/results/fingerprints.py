@@ -3,12 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from monai.bundle import ConfigParser
 
 import common
-from common.engines.prediction.predictor import Predictor
 from common.errors import DgsegError
 from common.io import input_files
 from common.io.files import has_suffix, reading
@@ -16,8 +15,11 @@ from common.store.configs import canonical, ids_in_use
 from common.store.unpacking import sha256
 from common.store.weights import weights_digest
 
-# Where a bundle lies and runs. The precision that follows from the device counts apart.
-_INCIDENTAL = {"bundle_root", "device", "_meta_", "dataset_dir", "output_dir"}
+if TYPE_CHECKING:
+    from common.engines.prediction.predictor import Predictor
+
+# Where and how a bundle runs. The precision that follows from those counts apart.
+_INCIDENTAL = {"bundle_root", "device", "precision", "_meta_", "dataset_dir", "output_dir"}
 
 
 def _digest(parts: Iterable[Any]) -> str:
@@ -66,9 +68,14 @@ def config_digest(parser: ConfigParser) -> str:
     return _digest([canonical(entries), *map(sha256, scripts)])
 
 
-def settings_digest(predictor: Predictor, options: Mapping[str, Any]) -> str:
-    """Of all but the input that a result follows from. The weights count as they are, whatever they are called."""
-    parts: list[Any] = [common.__version__, predictor.hardware.dtype, options]
+def model_digest(predictor: "Predictor") -> str:
+    """The same on any machine. The weights count as they are, whatever they are called."""
+    parts: list[Any] = [common.__version__]
     for member in predictor.members:
-        parts += [list(member.name), member.calibration, weights_digest([member.network])]
+        parts += [list(member.name), member.config_digest, member.calibration, weights_digest([member.network])]
     return _digest(parts)
+
+
+def settings_digest(predictor: "Predictor", options: Mapping[str, Any]) -> str:
+    """Of all but the input that a result follows from."""
+    return _digest([model_digest(predictor), predictor.hardware.dtype, options])
