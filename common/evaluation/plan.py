@@ -9,6 +9,7 @@ from monai.bundle import ConfigParser
 from common.arguments import as_count, as_sites
 from common.data.cases import site_names, test_cases
 from common.data.split import FOLDS
+from common.engines.training.run_folder import OtherSettingsError
 from common.errors import DgsegError, user_error
 from common.evaluation.comparison import BASELINE, INTRA
 from common.evaluation.names import check_distinct, file_name
@@ -112,7 +113,7 @@ class Plan:
             config.get_parsed_content("run_folder")
         except RuntimeError as error:
             cause = user_error(error)
-            if cause and "other settings" in str(cause) and run.method != BASELINE:
+            if isinstance(cause, OtherSettingsError) and run.method != BASELINE:
                 raise DgsegError(f"{cause} {remedy}") from None
             raise
         has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "bundle"))

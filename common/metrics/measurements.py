@@ -1,7 +1,8 @@
 """What a clinician reads off a mask: the task's columns in results.csv.
 
 A measurement has ``columns``, and is called with a mask and its scan to give a value for each. One that has an
-interval also says how large the ``error`` of a value is, and which ``interval`` holds errors up to some size.
+interval also says how large the ``error`` of a value is, and which ``interval`` holds errors up to some size. Its
+``usual_error`` stands in until validation shows more, and errors are ``new_site_factor`` times as large at a new site.
 """
 
 from __future__ import annotations
@@ -36,16 +37,17 @@ class _OfClasses:
 
 
 class _Size(_OfClasses):
-    """Its errors are factors."""
+    """Its errors are factors, which grow with the network's uncertainty."""
 
     largest = math.inf
-    usual_error = 0.6  # over the uncertainty, until validation shows more
+    usual_error, new_site_factor = 0.6, 1.5
 
-    def error(self, value: float, truth: float) -> float:
-        return math.log(truth / value)
+    def error(self, value: float, truth: float, uncertainty: float) -> float:
+        return math.log(truth / value) / uncertainty
 
-    def interval(self, value: float, error: float) -> tuple[float, float]:
-        return value * math.exp(-error), min(value * math.exp(error), self.largest)
+    def interval(self, value: float, error: float, uncertainty: float) -> tuple[float, float]:
+        factor = math.exp(error * uncertainty)
+        return value / factor, min(value * factor, self.largest)
 
 
 class VolumeMl(_Size):
@@ -154,7 +156,7 @@ class VerticalCupToDiscRatio:
     either. The ratio is None without a disc, and 0 for a disc without a cup.
     """
 
-    usual_error = 0.3
+    usual_error, new_site_factor = 0.05, 2.0
 
     def __init__(self, column: str = "vertical_cup_to_disc_ratio") -> None:
         self.column = column
@@ -167,10 +169,11 @@ class VerticalCupToDiscRatio:
         cup = largest_component(disc & (mask.classes == 2), corners=True)
         return {self.column: _height(cup) / _height(disc) if disc.any() else None}
 
-    def error(self, value: float, truth: float) -> float:
+    def error(self, value: float, truth: float, uncertainty: float) -> float:
+        """Most of it comes from how a site's readers draw the cup, of which the uncertainty shows nothing."""
         return truth - value
 
-    def interval(self, value: float, error: float) -> tuple[float, float]:
+    def interval(self, value: float, error: float, uncertainty: float) -> tuple[float, float]:
         return max(value - error, 0.0), min(value + error, 1.0)
 
 

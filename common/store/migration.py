@@ -71,6 +71,11 @@ def was_default(name: str, value: Any) -> bool:
     return value in _known()["changed_defaults"].get(name, ())
 
 
+def was_gained(step: Any) -> bool:
+    """Whether a recipe has gained this transform since format 1."""
+    return isinstance(step, dict) and step.get("_target_") in _known()["gained_steps"]
+
+
 @functools.cache
 def _known() -> dict[str, Any]:
     return json.loads(resources.files(__package__).joinpath("format_1.json").read_bytes())

@@ -6,7 +6,7 @@ from typing import Any
 
 from common.arguments import as_path
 from common.store.configs import canonical, changes
-from common.store.migration import is_format_1, migrated, was_default
+from common.store.migration import is_format_1, migrated, was_default, was_gained
 
 # What MONAI's --tracking adds, beside its handlers.
 _TRACKING = ("tracking_uri", "experiment_name", "run_name", "save_execute_config", "is_not_rank0")
@@ -86,7 +86,8 @@ def _is_kept(recorded: Any, asked: Any, name: str = "") -> bool:
             if key != "as_published"  # Format 1 had no other way to train.
         )
     if isinstance(recorded, list) and isinstance(asked, list):
-        return len(recorded) == len(asked) and all(map(_is_kept, recorded, asked))
+        earlier = [step for step in asked if not was_gained(step)]
+        return len(recorded) == len(earlier) and all(map(_is_kept, recorded, earlier))
     return canonical(recorded) == canonical(asked)
 
 

@@ -95,14 +95,8 @@ def _length(vectors: Tensor) -> Tensor:
     return torch.hypot(vectors[:, :1], vectors[:, 1:])
 
 
-class RandBatchRemoveDiscd(Transform):
-    """Take the centred disc out of a crop, so that crops alone show a network what its absence looks like.
-
-    The retina around it is pulled in to close the hole or, a third of the time, its colour fills the hole.
-
-    Args:
-        reach: how far from the centre the removal goes, as a share of half the side.
-    """
+class _OnSomeCrops(Transform):
+    """Changes the image and the label of each sample with the probability ``prob``."""
 
     def __init__(self, prob: float, reach: float) -> None:
         self.prob = prob
@@ -113,13 +107,25 @@ class RandBatchRemoveDiscd(Transform):
         chosen = choose_samples(images, self.prob)
         if not len(chosen):
             return dict(data)
-        picked = images.index_select(0, chosen)
-        retina = torch.where(uniform((0, 3), picked) < 1, self._filled(picked), self._pulled_in(picked))
-        return {
-            **data,
-            "image": images.index_copy(0, chosen, retina),
-            "label": labels.index_fill(0, chosen, 0),
-        }
+        image, label = self.change(images.index_select(0, chosen), labels.index_select(0, chosen))
+        return {**data, "image": images.index_copy(0, chosen, image), "label": labels.index_copy(0, chosen, label)}
+
+    def change(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+
+class RandBatchRemoveDiscd(_OnSomeCrops):
+    """Take the centred disc out of a crop, so that crops alone show a network what its absence looks like.
+
+    The retina around it is pulled in to close the hole or, a third of the time, its colour fills the hole.
+
+    Args:
+        reach: how far from the centre the removal goes, as a share of half the side.
+    """
+
+    def change(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        retina = torch.where(uniform((0, 3), images) < 1, self._filled(images), self._pulled_in(images))
+        return retina, torch.zeros_like(labels)
 
     def _pulled_in(self, images: Tensor) -> Tensor:
         offsets = _unit_grid(images) - torch.empty(len(images), 2, 1, 1, device=images.device).uniform_(-1, 1)
@@ -133,7 +139,7 @@ class RandBatchRemoveDiscd(Transform):
         return (colour * uniform((0.85, 1.2), images)).lerp(images, outside)
 
 
-class RandBatchResizeCupd(Transform):
+class RandBatchResizeCupd(_OnSomeCrops):
     """Shrink or widen the cup of a centred disc by a radial warp that leaves the disc's outline where it is.
 
     Data sets hold few very small or very large cups, so a network draws those too near the usual size.
@@ -145,25 +151,15 @@ class RandBatchResizeCupd(Transform):
     """
 
     def __init__(self, prob: float, reach: float, limits: Sequence[float]) -> None:
-        self.prob = prob
-        self.reach = reach
+        super().__init__(prob, reach)
         self.limits = limits
 
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        images, labels = data["image"], data["label"]
-        chosen = choose_samples(images, self.prob)
-        if not len(chosen):
-            return dict(data)
-        picked = images.index_select(0, chosen)
-        zoom = uniform((math.log(self.limits[0]), math.log(self.limits[1])), picked).exp()
-        pallor = _without_vessels(picked)
-        vessels = self._warped(picked / pallor, zoom ** uniform((0, _MOST_VESSEL_MOVEMENT), picked))
-        label = self._warped(labels.index_select(0, chosen).float(), zoom, "nearest").to(labels)
-        return {
-            **data,
-            "image": images.index_copy(0, chosen, (vessels * self._warped(pallor, zoom)).clamp(max=1)),
-            "label": labels.index_copy(0, chosen, label),
-        }
+    def change(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        zoom = uniform((math.log(self.limits[0]), math.log(self.limits[1])), images).exp()
+        pallor = _without_vessels(images)
+        vessels = self._warped(images / pallor, zoom ** uniform((0, _MOST_VESSEL_MOVEMENT), images))
+        label = self._warped(labels.float(), zoom, "nearest").to(labels)
+        return (vessels * self._warped(pallor, zoom)).clamp(max=1), label
 
     def _warped(self, images: Tensor, zoom: Tensor, mode: str = "bilinear") -> Tensor:
         points = _unit_grid(images)

@@ -14,7 +14,7 @@ import common
 from common import io
 from common.data import Task, find_cases
 from common.engines.prediction.candidates import DOUBTFUL, Regions, Sieve
-from common.engines.training.calibrator import _NEW_SITE_ERROR, fit_calibration, fit_error_factor
+from common.engines.training.calibrator import fit_calibration, fit_error_limit
 from common.engines.training.sieve_fitting import Sighted, fit_sieve, lesion_free_part
 from common.io.dicom.codes import quantity_of
 from common.metrics import VerticalCupToDiscRatio, VolumeMl
@@ -165,13 +165,15 @@ def test_a_sure_disc_does_not_hide_an_unsure_cup():
 @pytest.mark.parametrize("measure", [VolumeMl("x", [1]), VerticalCupToDiscRatio("x")])
 def test_an_interval_holds_nine_in_ten_of_errors_as_large_as_at_a_new_site(measure):
     random = np.random.default_rng(0)
-    errors = [{"x": error} for error in random.normal(0, 0.4, 2000)]
-    factor = fit_error_factor(replace(observed(random, 2), errors=errors), measure)
-    low, high = measure.interval(0.5, 0.1 * factor)
-    steps = 0.1 * random.normal(0, 0.4 * _NEW_SITE_ERROR, 5000)
-    truths = 0.5 * np.exp(steps) if isinstance(measure, VolumeMl) else 0.5 + steps
-    assert np.mean((low <= truths) & (truths <= high)) == pytest.approx(0.9, abs=0.02)
-    assert [measure.error(0.5, end) for end in (low, high)] == pytest.approx([-0.1 * factor, 0.1 * factor])
+
+    def truths(count, factor=1.0):
+        steps = random.normal(0, 0.04 * factor, count)
+        return 0.5 * np.exp(steps) if isinstance(measure, VolumeMl) else 0.5 + steps
+
+    errors = [{"x": measure.error(0.5, truth, 0.1)} for truth in truths(2000)]
+    low, high = measure.interval(0.5, fit_error_limit(replace(observed(random, 2), errors=errors), measure), 0.1)
+    new = truths(5000, measure.new_site_factor)
+    assert np.mean((low <= new) & (new <= high)) == pytest.approx(0.9, abs=0.02)
 
 
 def test_a_result_carries_its_interval(phantoms):

@@ -22,6 +22,7 @@ import common
 from common.cli import main
 from common.errors import DgsegError
 from common.store.configs import read_config
+from common.store.runs import earlier_recipe
 from tests.io.builders import photograph, save, save_series, slices
 from tests.support import config, dice, read_csv, read_json, run, snapshot, train, weights
 
@@ -154,6 +155,14 @@ def test_an_unfinished_run_ends_with_the_weights_that_its_release_gave(resume, t
 def test_an_unfinished_run_is_not_resumed_by_another_command(resume, change):
     with pytest.raises(DgsegError, match="holds a run made with other"):
         resume(**change)
+
+
+def test_a_run_keeps_its_augmentation_after_the_recipe_has_gained_a_step(tmp_path):
+    released, today = read_json(config(RELEASED / "disc" / "bundle")), read_json(config("fundus_cup_disc"))
+    settings = today | {name: released[name] for name in ("augmentation", "initialize")}
+    (tmp_path / "run.json").write_text(json.dumps({"settings": settings, "data": "", "finished": False}))
+    resumed = earlier_recipe(today | {"output_dir": tmp_path}, today)
+    assert resumed["augmentation"] == released["augmentation"] != today["augmentation"]
 
 
 def test_a_checkpoint_of_the_first_release_is_refused_with_what_to_do(resume, tmp_path):

@@ -96,7 +96,7 @@ def test_a_video_s_interval_is_that_of_its_measurement(finder):
             return {"share": mask.classes.mean()}
 
     model = with_candidates(finder)
-    model.measurements, model.calibration = [Share("share")], replace(model.calibration, error_factors={"share": 0.01})
+    model.measurements, model.calibration = [Share("share")], replace(model.calibration, error_limits={"share": 0.01})
     video, _ = run(model, [frame(HERE)] * 12 + [frame(HERE, THERE)] * 6)
     largest = patches(HERE, THERE).mean()
     figures = [video.assessment["share_low"], video.measurements["share"], video.assessment["share_high"]]

@@ -305,13 +305,13 @@ class Predictor:
         return self.calibration.sieve(data) if self.calibration and self.calibration.sieve else data
 
     def _intervals(self, figures: Mapping[str, float | None], uncertainty: float | None) -> Assessment:
-        factors = self.calibration.error_factors if self.calibration else {}
+        limits = self.calibration.error_limits if self.calibration else {}
         ends: Assessment = {}
         for measure in with_intervals(self.measurements):
-            if (column := measure.column) in factors:
+            if (column := measure.column) in limits:
                 value = figures.get(column)
                 interval = (
-                    measure.interval(value, factors[column] * uncertainty) if value and uncertainty else (None, None)
+                    measure.interval(value, limits[column], uncertainty) if value and uncertainty else (None, None)
                 )
                 ends |= zip((f"{column}_{end}" for end in INTERVAL_ENDS), interval, strict=True)
         return ends

@@ -61,7 +61,7 @@ class Calibration:
         empty_dice: the mean Dice of the validation cases in which nothing was found; 0 if there were none.
         shape_limits: for each organ, the lowest and highest credible size and proportions.
         structure_limits: in a task with several structures, each one's exponent and certainty limit, in order.
-        error_factors: by column, half the width of a measurement's interval for each unit of uncertainty.
+        error_limits: by column, the largest error that a measurement's interval holds.
         sieve: in a task with lesions alone, what tells them from false alarms.
         clean_spread: that of the lesion-free parts of training pictures, scaled so that distances are novelties.
         by_foreground: see :class:`Evidence`.
@@ -79,7 +79,7 @@ class Calibration:
     validation_cases: int
     shape_limits: ShapeLimits = field(default_factory=dict)
     structure_limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    error_factors: Mapping[str, float] = field(default_factory=dict)
+    error_limits: Mapping[str, float] = field(default_factory=dict)
     sieve: Sieve | None = None
     clean_spread: FeatureSpread | None = None
     by_foreground: bool = True

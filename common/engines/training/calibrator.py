@@ -34,8 +34,6 @@ _NEW_SITE_QUANTILE = 0.8
 _USUAL_NEW_SITE_NOVELTY = 1.5
 _FEWEST_CLEAN_PARTS = 10
 _UNCOVERED = 0.1
-# How much larger a measurement's errors are at a new site, whose readers also draw in their own way.
-_NEW_SITE_ERROR = 1.5
 # A model that fails on every validation case has all its results marked, whatever their novelty.
 _CASES_FOR_A_FAILED_MODEL = 16
 
@@ -107,12 +105,12 @@ def _fit_clean_spread(training: Observations, validation: Observations) -> Featu
     return replace(spread, scale=spread.scale * float(stats.gmean(spread.distance(validated_on))))
 
 
-def fit_error_factor(validation: Observations, measure: Any) -> float:
-    """The error, over the uncertainty, that nine cases in ten stay within at a new site."""
+def fit_error_limit(validation: Observations, measure: Any) -> float:
+    """The error that nine cases in ten stay within at a new site."""
     errors = np.array([case[measure.column] for case in validation.errors if measure.column in case])
     freedom = len(errors) + _PRIOR_CASES
     deviation = np.sqrt(((errors**2).sum() + _PRIOR_CASES * measure.usual_error**2) / freedom)
-    return float(_NEW_SITE_ERROR * stats.t.isf(_UNCOVERED / 2, freedom) * deviation)
+    return float(measure.new_site_factor * stats.t.isf(_UNCOVERED / 2, freedom) * deviation)
 
 
 def carry_calibration(earlier: Calibration, training: Observations) -> Calibration:
@@ -218,6 +216,6 @@ class Calibrator:
             trained_on, validated_on = ([*itertools.chain(*each.sighted)] for each in (training, validation))
             sieve = fit_sieve(trained_on, validated_on, task)
         measures = with_intervals(self.predictor.measurements)
-        factors = {measure.column: fit_error_factor(validation, measure) for measure in measures}
+        limits = {measure.column: fit_error_limit(validation, measure) for measure in measures}
         calibration = fit_calibration(training, validation)
-        return replace(calibration, error_factors=factors, sieve=sieve, by_foreground=by_foreground)
+        return replace(calibration, error_limits=limits, sieve=sieve, by_foreground=by_foreground)

@@ -26,7 +26,7 @@ class Observations:
 
     Attributes:
         structures: by structure, the certainty and the Dice.
-        errors: by column, a measurement's error over the uncertainty, where both masks have something to measure.
+        errors: by column, a measurement's error, where both masks have something to measure.
         sighted: in a task with lesions alone, the candidates in the case and in a lesion-free part of it.
         clean_features: those of that part, if there is one.
     """
@@ -70,7 +70,7 @@ def _observe_case(predictor: Predictor, case: Case, by_foreground: bool) -> dict
     for measure in with_intervals(predictor.measurements):
         value, truth = (measure(io.Mask(each, scan.affine), scan)[measure.column] for each in (classes, label))
         if value and truth and evidence.certainty < 1:
-            errors[measure.column] = measure.error(value, truth) / (1 - evidence.certainty)
+            errors[measure.column] = measure.error(value, truth, 1 - evidence.certainty)
     sighted, clean_features = [], []
     if not task.always_present:
         sighted.append(Sighted.of(Regions(evidence.before_mask), label, task))

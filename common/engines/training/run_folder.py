@@ -33,6 +33,10 @@ _LEFTOVERS = (".*-checkpoint.pt", ".*-bundle")
 _DATA_LISTS = ("train#dataset#data", "validate#dataset#data")
 
 
+class OtherSettingsError(DgsegError):
+    """The folder holds a run that was made with other settings."""
+
+
 @contextmanager
 def _logged_to(path: Path) -> Iterator[None]:
     with closing(logging.FileHandler(path, encoding="utf-8")) as log, logging_redirect_tqdm():
@@ -160,7 +164,7 @@ class RunFolder:
             # As it was written, so that a run of an earlier release is still known for one.
             self._record["settings"] = earlier["settings"]
             return earlier["finished"] and "bundle" in results
-        raise DgsegError(
+        raise (OtherSettingsError if changed else DgsegError)(
             f"{self.path} holds a run made with {difference}. Choose another --output_dir, or repeat that run's "
             f"command, whose settings are in {self.path / 'run.json'}."
         )
