@@ -52,6 +52,7 @@ speed: .venv-nnunet/installed
 # Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
 SETTINGS = --test_fraction 0.1
 weights-prostate_mri: SETTINGS = --max_steps 3000 --train\#sampler\#balance_sites False
+weights-covid19_ct: SETTINGS = --max_steps 3000
 weights-%: install
 	$(BIN)/python -m monai.bundle run training --config_file bundles/$*/configs/train.json \
 		--dataset_dir "$(DATA)" --output_dir runs/$* $(SETTINGS)

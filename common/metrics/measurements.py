@@ -24,7 +24,6 @@ from common.regions import components, extent, largest_component, select
 Values = dict[str, float | int | None]
 
 _LUNG_GRID_MM = 3
-_AIR_TO_TISSUE = (-1000, 100)  # in Hounsfield units
 
 
 class _OfClasses:
@@ -63,19 +62,19 @@ class VolumeMl(_Size):
 class LungShare(_Size):
     """The share, 0 to 1, of the lungs of a chest CT that a lesion takes up. None if no aerated lung is found.
 
-    The lungs are the lesion and the air inside the chest, with the small vessels in it.
+    The lungs are the lesion and the aerated lung, with the small vessels in it.
     """
 
     largest = 1.0
 
     def __call__(self, mask: Mask, scan: Scan) -> Values:
-        from common.data.lungs import find_lungs  # It loads scikit-image.
+        from common.data.lungs import find_lung_tissue  # It loads scikit-image.
 
         if scan.affine is None:
             raise DgsegError(f"{scan.name} is a picture, with no lungs to measure {self.column} in. Give a chest CT.")
         steps = np.maximum(np.round(_LUNG_GRID_MM / np.array(working_spacing(scan.affine))), 1).astype(int)
         coarse: Any = (0, *(slice(step // 2, None, step) for step in steps))
-        lungs = find_lungs(to_working_axes(scan.pixels, scan.affine)[coarse].clip(*_AIR_TO_TISSUE), thinnest=3)
+        lungs = find_lung_tissue(to_working_axes(scan.pixels, scan.affine)[coarse])
         if not lungs.any():
             return {self.column: None}
         lesion = select(regrid(mask, scan.shape, scan.affine).classes, self.classes)

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,13 @@ from common.cli import main
 from common.data.cases import find_cases
 from tests.support import ROOT, dice, in_both_precisions, read_csv, read_json
 
-DATA_SETS = {"prostate_mri": "prostate", "fundus_cup_disc": "fundus", "polyp": "polyp", "barrett": "barrett"}
+DATA_SETS = {
+    "prostate_mri": "prostate",
+    "fundus_cup_disc": "fundus",
+    "polyp": "polyp",
+    "barrett": "barrett",
+    "covid19_ct": "covid19",
+}
 each_bundle = pytest.mark.parametrize("bundle", DATA_SETS)
 
 
@@ -30,8 +38,9 @@ def test_a_built_in_name_predicts_and_assesses(bundle, phantoms, tmp_path):
     assert row["nearest_site"] in record["training"]["sites"] and float(row["novelty"]) > 0
 
 
-def test_the_ct_bundle_says_how_to_get_weights(phantoms, tmp_path, capsys):
-    assert main(["predict", "covid19_ct", str(phantoms("covid19_ct")), "-o", str(tmp_path)]) == 1
+def test_a_bundle_with_no_weights_says_how_to_get_them(phantoms, tmp_path, capsys):
+    root = shutil.copytree(ROOT / "bundles" / "covid19_ct", tmp_path / "ct", ignore=shutil.ignore_patterns("models"))
+    assert main(["predict", str(root), str(phantoms("covid19_ct")), "-o", str(tmp_path / "out")]) == 1
     assert "monai.bundle run training" in capsys.readouterr().err
 
 
@@ -39,11 +48,11 @@ def test_the_ct_bundle_says_how_to_get_weights(phantoms, tmp_path, capsys):
 def test_the_fast_path_moves_dice_by_at_most_two_thousandths(bundle, real_data):
     models = in_both_precisions(bundle)
     scores = []
-    for case in some_cases(real_data / DATA_SETS[bundle], 3 if bundle == "prostate_mri" else 12):
+    for case in some_cases(real_data / DATA_SETS[bundle], {"prostate_mri": 3, "covid19_ct": 2}.get(bundle, 12)):
         scan, label = models[0].task.read_case(case)
         scores.append([dice(model.segment(scan).mask > 0, label > 0) for model in models])
     fast, exact = np.mean(scores, axis=0)
-    assert exact > 0.8 and fast == pytest.approx(exact, abs=0.002)
+    assert exact > (0.7 if bundle == "covid19_ct" else 0.8) and fast == pytest.approx(exact, abs=0.002)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ pytestmark = pytest.mark.parametrize("bundle", BUNDLES)
 
 MEASUREMENTS = {
     "prostate_mri": ["gland_volume_ml"],
-    "covid19_ct": ["lesion_volume_ml"],
+    "covid19_ct": ["lesion_volume_ml", "lesion_lung_share"],
     "fundus_cup_disc": ["vertical_cup_to_disc_ratio"],
     "polyp": ["polyp_count", "polyp_area_share"],
     "barrett": ["barrett_area_share"],

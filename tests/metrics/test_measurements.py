@@ -84,12 +84,15 @@ def test_the_area_share_of_a_large_frame():
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])
 def test_the_lung_share_counts_a_solid_lesion_as_lung(axes):
     x, y, z = np.meshgrid(
-        *(np.arange(-size, size, step) for size, step in ((130, 1.5), (110, 1.5), (90, 4))), indexing="ij"
+        *(np.arange(-size, size, step) for size, step in ((130, 1.5), (110, 1.5), (118, 4))), indexing="ij"
     )
     lungs = (((np.abs(x) - 55) / 40) ** 2 + (y / 60) ** 2 + (z / 80) ** 2) < 1
     lesion = lungs & (x > 0) & (y < -15)
     image = np.where((x / 115) ** 2 + (y / 85) ** 2 < 1, 40, -1000)
     image[lungs & ~lesion], image[x**2 + y**2 > 128**2] = -850, -3024
+    image[((x + 50) / 30) ** 2 + (y / 45) ** 2 + ((z + 95) / 14) ** 2 < 1] = -1000  # The stomach, against a lung.
+    couch = (np.abs(x) < 50) & (y < -98) & (y > -110)
+    image[couch | ((np.abs(x) < 9) & (y < -80) & (y > -100) & (z > 108))] = 200  # A head rest joins it to the body.
     image = image + np.random.default_rng(0).normal(0, 20, image.shape)
     affine = np.diag([1.5, 1.5, 4, 1])[:, [*axes, 3]]
     scan = Scan(image.transpose(axes)[None].astype(np.float32), affine)
