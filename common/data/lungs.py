@@ -29,7 +29,7 @@ def find_lung_tissue(hounsfield: np.ndarray) -> np.ndarray:
     A head rest can join the couch to the body, but not in a slice of the chest. The stomach's gas can touch a lung
     through the thin diaphragm, but lies lower.
     """
-    air, solid = _air_and_solid(hounsfield.clip(*_AIR_TO_TISSUE), 2)
+    air, solid = _air_and_solid(hounsfield.clip(*_AIR_TO_TISSUE), 3)
     inside = _large_pockets(air, np.stack([largest_component(section) for section in solid]))
     cores, sizes = components(ndimage.binary_erosion(inside))
     if not sizes.size:

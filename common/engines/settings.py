@@ -90,8 +90,9 @@ def _check_training(actual: Config, changed: Config, bundle_root: Path) -> None:
         raise DgsegError(
             "The schedule is a function of the step, such as common.engines.PolynomialDecay, and takes no optimizer."
         )
-    # What the paper's overlays set is a recipe's default too.
-    papers = [read_config(bundle_root, path.name).items() for path in bundle_root.glob("configs/paper*.json")]
+    # What a paper's overlay sets is a recipe's default too. One that is in use is known by its schedule.
+    overlays = [read_config(bundle_root, path.name) for path in bundle_root.glob("configs/paper*.json")]
+    papers = [overlay.items() for overlay in overlays if overlay.get("schedule") == schedule]
     typed = {name: value for name, value in changed.items() if not any((name, value) in paper for paper in papers)}
     task, trainer = actual.get("task", {}), actual.get("train", {}).get("trainer", {})
     interval, epochs = actual.get("val_interval"), trainer.get("max_epochs") or USUAL_EPOCHS

@@ -53,7 +53,7 @@ RECIPE = Recipe(
     preprocessing=[transform("ResizePictured")],
     training_preprocessing=[transform("CropAroundDiscd", size="@patch_size", share="@inferer#share")],
     augmentation=[
-        transform("RandBatchResizeCupd", prob=0.4, reach="@inferer#share", limits=[0.25, 2.0]),
+        transform("RandBatchResizeCupd", prob=0.4, reach=0.55, limits=[0.25, 2.0]),
         transform("RandBatchRemoveDiscd", prob=0.12, reach=0.65),
         transform("RandBatchApertured", prob=0.1),
         transform(

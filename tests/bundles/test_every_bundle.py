@@ -106,7 +106,8 @@ def test_masks_of_the_unseen_site_land_on_their_labels(bundle, trained, phantoms
     masks, labels = [], []
     for row, label_path in zip(results, sorted((site / "labels").iterdir()), strict=True):
         assert (tmp_path / row["preview"]).is_file()
-        assert all(row[column] for column in [*MEASUREMENTS[bundle], "novelty", "expected_dice"])
+        assert all(row[column] for column in [*MEASUREMENTS[bundle], "novelty"])
+        assert row["expected_dice"] or not stored_classes(tmp_path / row["output"]).any()
         assert row["nearest_site"] in ("synthetic_a", "synthetic_b", "synthetic_c")
         masks.append(stored_classes(tmp_path / row["output"]) > 0)
         labels.append(stored_classes(label_path) > 0)

@@ -11,7 +11,7 @@ from tests.engines.builders import small_trainer, stopped_after
 from tests.support import BUNDLES, train
 
 DISTINCT_METHODS = [*(name for name in METHODS if name not in ABLATIONS), "dcac-shuffled"]
-OPTIONS = {"feddg": {"rounds": 2}, "srw": {"pairs": 3}, "robustnet": {"pairs": 3}}
+OPTIONS = {"feddg": {"rounds": 2}, "srw": {"pairs": 3}, "robustnet": {"pairs": 3}, "dcac+srw": {"pairs": 3}}
 
 
 def method_run(method, folder):

@@ -98,7 +98,7 @@ def test_unknown_methods_and_bad_options_are_refused(method, options, message):
 
 def test_a_backbone_too_shallow_for_the_method_is_refused():
     with pytest.raises(DgsegError, match=r"stages \[0, 1, 2\].*ends at stage 1"):
-        build_network("srw", UNet(2, 1, [2, 2]), 2, 1)
+        build_network("srw", UNet(2, 1, [2, 2]), 2, 1, as_published=False)
 
 
 def test_encoder_weights_none_means_random_weights():

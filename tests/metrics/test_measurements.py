@@ -90,7 +90,8 @@ def test_the_lung_share_counts_a_solid_lesion_as_lung(axes):
     lesion = lungs & (x > 0) & (y < -15)
     image = np.where((x / 115) ** 2 + (y / 85) ** 2 < 1, 40, -1000)
     image[lungs & ~lesion], image[x**2 + y**2 > 128**2] = -850, -3024
-    image[((x + 50) / 30) ** 2 + (y / 45) ** 2 + ((z + 95) / 14) ** 2 < 1] = -1000  # The stomach, against a lung.
+    image[((x + 50) / 30) ** 2 + (y / 45) ** 2 + ((z + 101) / 14) ** 2 < 1] = -1000  # The stomach,
+    image[(np.hypot(x + 55, y) < 3) & (z > -100) & (z < -70)] = -800  # which the diaphragm does not quite shut off.
     couch = (np.abs(x) < 50) & (y < -98) & (y > -110)
     image[couch | ((np.abs(x) < 9) & (y < -80) & (y > -100) & (z > 108))] = 200  # A head rest joins it to the body.
     image = image + np.random.default_rng(0).normal(0, 20, image.shape)

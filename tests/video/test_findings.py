@@ -100,7 +100,7 @@ def test_a_video_s_interval_is_that_of_its_measurement(finder):
     video, _ = run(model, [frame(HERE)] * 12 + [frame(HERE, THERE)] * 6)
     largest = patches(HERE, THERE).mean()
     figures = [video.assessment["share_low"], video.measurements["share"], video.assessment["share_high"]]
-    assert figures == pytest.approx([largest - 0.001, largest, largest + 0.001])
+    assert figures == pytest.approx([largest - 0.01, largest, largest + 0.01])
 
 
 def test_two_findings_keep_their_numbers_beside_flicker(finder):

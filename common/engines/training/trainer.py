@@ -124,8 +124,8 @@ class Trainer(engines.Trainer):
         self.add_event_handler(Events.ITERATION_COMPLETED(every=_STEPS_BETWEEN_LOSS_CHECKS), self._check_loss)
         # After the check, which waits for a GPU to catch up, and before the handlers.
         self.add_event_handler(Events.ITERATION_COMPLETED, self._count_time)
-        self.add_event_handler(Events.EPOCH_COMPLETED, self.check_weights)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._in_first_process, network.before_validation)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self.check_weights)
         self._register_handlers(train_handlers)
         self.add_event_handler(Events.ITERATION_COMPLETED(once=self.max_steps), Engine.terminate_epoch)
 
