@@ -33,7 +33,7 @@ def labelled(model: Predictor, run: Path, images: dict[tuple[str, str], str]) ->
         scores[row["site_unseen"] == "True", row["site"], row["case"]].append(float(row["dice"]))
     for (unseen, site, case), dice in scores.items():
         result = model.segment(images[site, case])
-        expected, nearest = result.assessment["expected_dice"], result.assessment["nearest_site"]
+        expected, nearest = result.assessment["expected_dice"] or 0, result.assessment["nearest_site"]
         row = (fmean(dice), result.status == "review", expected, np.mean(result.mask > 0), nearest == site)
         groups["unseen sites" if unseen else "source sites"].append(row)
     for title, rows in groups.items():
