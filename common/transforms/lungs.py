@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from monai.transforms import Transform
 from scipy import ndimage
 
 from common.data.lungs import SMALLEST_LUNG, find_lungs
 from common.data.orientation import from_working_axes, to_working_axes, working_spacing
 from common.transforms.grids import affine_of
+from common.transforms.postprocessing import erased
 
 # A section of the lungs on the first or last slice, against their largest, that shows them to be cut.
 _CUT_SECTION = 0.5
@@ -50,6 +50,4 @@ class KeepNearLungsd(Transform):
         stray = np.ones(count + 1, bool)
         stray[lesions[near_lungs]] = False
         stray[0] = False
-        scores = scores.masked_fill(torch.from_numpy(stray[lesions]).to(scores.device), 0)
-        scores[0] = 1 - scores[1:].sum(dim=0)
-        return {**data, "pred": scores}
+        return {**data, "pred": erased(scores, stray[lesions])}

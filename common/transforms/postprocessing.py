@@ -4,13 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from monai.transforms import Transform
 from scipy import ndimage
+from torch import Tensor
 
 from common.errors import DgsegError
 from common.regions import largest_component
 from common.transforms.grids import GridChange, plain
 from common.transforms.monai_label import for_writer
+
+
+def erased(scores: Tensor, region: np.ndarray) -> Tensor:
+    """The probabilities, with nothing but background in ``region``."""
+    scores = scores.masked_fill(torch.from_numpy(region).to(scores.device), 0)
+    scores[0] = 1 - scores[1:].sum(dim=0)
+    return scores
 
 
 class ToSourceMaskd(Transform):

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from scipy import ndimage, special
 
+from common.regions import components
 from common.transforms.grids import GridChange, plain
+from common.transforms.postprocessing import erased
 
 # The confidence from which a candidate is counted, and that under which it is dropped. The first is under a half,
 # since a miss costs more than a false alarm, and lesions are less clear at a new site.
@@ -42,20 +44,19 @@ class Regions:
     def __init__(self, data: Mapping[str, Any]) -> None:
         self.to_scan = GridChange.to_scan(data["image"], data["scan"])
         foreground = 1 - plain(data["pred"])[0].cpu().numpy()
-        self.numbered, count = ndimage.label(foreground > 0.5)
+        self.numbered, self.sizes = components(foreground > 0.5)
         self._voxels = np.nonzero(self.numbered)
         self._region_of = self.numbered[self._voxels] - 1
-        self.sizes = np.bincount(self._region_of, minlength=count)
-        highest = np.zeros(count)
+        highest = np.zeros(len(self.sizes))
         np.maximum.at(highest, self._region_of, foreground[self._voxels].astype(float))
         self.peaks = special.logit(highest.clip(max=_SUREST))
 
-    def where(self, chosen: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.concatenate([[False], chosen])[self.numbered])
+    def where(self, chosen: np.ndarray) -> np.ndarray:
+        return np.concatenate([[False], chosen])[self.numbered]
 
     def around(self, chosen: np.ndarray) -> np.ndarray:
         """On the scan's grid, with a margin, since a mask's outline there is interpolated from the probabilities."""
-        inside = ndimage.maximum_filter(self.where(chosen).numpy(), 3)
+        inside = ndimage.maximum_filter(self.where(chosen), 3)
         return self.to_scan.classes(torch.from_numpy(np.stack([~inside, inside])).float()) > 0
 
     def centres(self) -> np.ndarray:
@@ -102,8 +103,7 @@ class Sieve:
         is_kept = confidence >= POSSIBLE
         is_doubtful = is_kept & (confidence < SURE)
         if not is_kept.all():
-            scores = scores.masked_fill(regions.where(~is_kept).to(scores.device), 0)
-            scores[0] = 1 - scores[1:].sum(dim=0)
+            scores = erased(scores, regions.where(~is_kept))
         found = map(Candidate, confidence[is_kept].tolist(), map(tuple, regions.centres()[is_kept].tolist()))
         result = {**data, "pred": scores, "candidates": tuple(sorted(found, key=lambda one: -one.confidence))}
         if self.counts and is_doubtful.any():

@@ -50,8 +50,10 @@ class Evidence:
         self._features.append(torch.cat([spatial_mean(level[..., ::2, ::2].float()) for level in encoded[:-1]], dim=1))
         if (code := self.network.domain_code(encoded)) is not None:
             self._codes.append(code.float())
-        coarse = logits[..., ::4, ::4]
-        self._weights.append((coarse[:, 1:].amax(dim=1) > coarse[:, 0]).flatten(1).float().mean(dim=1) + _LEAST_WEIGHT)
+        if self.by_foreground:
+            coarse = logits[..., ::4, ::4]
+            shown = (coarse[:, 1:].amax(dim=1) > coarse[:, 0]).flatten(1).float().mean(dim=1)
+            self._weights.append(shown + _LEAST_WEIGHT)
         return logits
 
     def count(self, probabilities: Tensor) -> None:
