@@ -1,24 +1,26 @@
-"""The parts of the speed benchmark whose peers are stock MONAI, MedPy and the plain baseline."""
+"""The parts of the speed benchmark whose peers are stock MONAI and the plain baseline."""
 
-import functools
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import torch
-from medpy import metric
 from monai import metrics
 from PIL import Image
-from timing import DATA, DGSEG, UNSEEN, Row, step_seconds, training_config, whole_process
+from timing import DATA, DGSEG, Row, step_seconds, training_config, whole_process
 
 from common.metrics.distances import surface_distances
 
 CT_SHAPE, CT_SPACING = (512, 512, 600), (0.7, 0.7, 0.6)
 CT_AFFINE = np.diag([*CT_SPACING, 1]) * [-1, -1, 1, 1]
 STOCK = f"import runpy; runpy.run_path({str(Path(__file__).with_name('stock_predict.py'))!r}, run_name='__main__')"
+API = (
+    "import pathlib, sys, common; model = common.load_bundle('polyp'); "
+    "[model.segment(path).status for path in pathlib.Path(sys.argv[1]).iterdir()]"
+)
 
 
 def overheads(work: Path) -> Iterator[Row]:
@@ -49,20 +51,33 @@ def frames(work: Path, many: int = 241) -> Iterator[Row]:
     yield Row("One 1280 x 1024 JPEG to its mask, whole process", one[0], "stock MONAI", one[1])
     each = (all_of_them - one) / (many - 1) * 1000
     yield Row("Each further frame", each[0], "stock MONAI", each[1], "ms")
+    first, last = (whole_process(API, work / f"frames{count}")[0] for count in (1, many))
+    yield Row("The same through the Python API", (last - first) / (many - 1) * 1000, "`dgseg predict`", each[0], "ms")
 
 
 def _enlarged_ct(folder: str) -> np.ndarray:
-    small = nib.load(min((DATA / "covid19" / "radiopaedia" / folder).iterdir()))
+    """With its axes towards the left, the back and the head, as in a DICOM series."""
+    small = nib.as_closest_canonical(nib.load(min((DATA / "covid19" / "coronacases" / folder).iterdir())))
     picks = np.ix_(*(np.arange(new) * old // new for old, new in zip(small.shape, CT_SHAPE, strict=True)))
-    return small.get_fdata().astype(np.int16)[picks]
+    return small.get_fdata().astype(np.int16)[::-1, ::-1][picks]
+
+
+def write_ct_series(folder: Path, every: int = 1) -> Path:
+    """The enlarged CT under the header of a real one."""
+    folder.mkdir(parents=True)
+    header = pydicom.dcmread(min((DATA / "dicom" / "covid_ct_jpeg_lossless").iterdir()), stop_before_pixels=True)
+    header.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    header.PixelSpacing, header.SliceThickness, header.RescaleIntercept = list(CT_SPACING[:2]), CT_SPACING[2], 0
+    for number, plane in list(enumerate(_enlarged_ct("images").T))[::every]:
+        header.InstanceNumber, header.ImagePositionPatient = number + 1, [0, 0, round(number * CT_SPACING[2], 3)]
+        header.set_pixel_data(np.ascontiguousarray(plane), "MONOCHROME2", 16)
+        header.save_as(folder / f"{number}.dcm")
+    return folder
 
 
 def ct(work: Path) -> Iterator[Row]:
-    training_config("covid19_ct", work / "run", max_steps=60).get_parsed_content("training")
-    (work / "ct").mkdir()
-    nib.save(nib.Nifti1Image(_enlarged_ct("images"), CT_AFFINE), work / "ct" / "large.nii.gz")
-    ours, stock = _predictions(work / "run" / "bundle", work / "ct", work / "out")
-    yield Row("512 x 512 x 600 CT to its mask, whole process", ours[0], "stock MONAI", stock[0])
+    ours, stock = _predictions("covid19_ct", write_ct_series(work / "ct" / "large").parent, work / "out")
+    yield Row("512 x 512 x 600 CT from DICOM to SEG, whole process", ours[0], "stock MONAI", stock[0])
     yield Row("Its peak memory", ours[1], "stock MONAI", stock[1], "GB")
 
 
@@ -71,36 +86,11 @@ def surfaces(work: Path) -> Iterator[Row]:
     prediction = np.roll(label, (3, -2, 4), axis=(0, 1, 2))
     tensors = [torch.from_numpy(mask)[None, None] for mask in (prediction, label)]
 
-    def with_monai() -> tuple[float, float]:
-        asd = metrics.compute_average_surface_distance(*tensors, True, symmetric=True, spacing=CT_SPACING)
-        return float(asd), float(metrics.compute_hausdorff_distance(*tensors, True, percentile=95, spacing=CT_SPACING))
-
-    def with_medpy() -> tuple[float, float]:
-        return metric.assd(prediction, label, CT_SPACING), metric.hd95(prediction, label, CT_SPACING)
-
-    ways = {
-        "dgseg": functools.partial(surface_distances, prediction, label, CT_AFFINE),
-        "MONAI": with_monai,
-        "MedPy": with_medpy,
-    }
-    times, values = {}, {}
-    for name, way in ways.items():
-        started = time.perf_counter()
-        values[name], times[name] = way(), time.perf_counter() - started
-    np.testing.assert_allclose(values["dgseg"], values["MedPy"], rtol=1e-6)
+    started = time.perf_counter()
+    asd, _ = surface_distances(prediction, label, CT_AFFINE)
+    between = time.perf_counter()
+    theirs = metrics.compute_average_surface_distance(*tensors, True, symmetric=True, spacing=CT_SPACING)
+    metrics.compute_hausdorff_distance(*tensors, True, percentile=95, spacing=CT_SPACING)
+    yield Row("ASD and HD95 on such a CT", between - started, "MONAI", time.perf_counter() - between)
     # MONAI's HD95 is another quantity: the larger of the two directions' percentiles.
-    np.testing.assert_allclose(values["dgseg"][0], values["MONAI"][0], rtol=1e-4)
-    for peer in ("MONAI", "MedPy"):
-        yield Row("ASD and HD95 on such a CT", times["dgseg"], peer, times[peer])
-
-
-def start(work: Path) -> Iterator[Row]:
-    def typical(*command: str | Path) -> float:
-        return median(whole_process(*command)[0] for _ in range(3))
-
-    importing = typical("import monai")
-    yield Row("`dgseg --help`", typical(DGSEG, "--help"), "`import monai`", importing)
-    # A folder for each run, as a rerun would skip what is finished.
-    command = (DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o")
-    predicting = median(whole_process(*command, work / f"out{run}")[0] for run in range(3))
-    yield Row("`dgseg predict`, 12 prostate volumes, whole process", predicting, "`import monai`", importing)
+    np.testing.assert_allclose(asd, float(theirs), rtol=1e-4)

@@ -2,11 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import nibabel as nib
@@ -14,12 +14,8 @@ import numpy as np
 import torch
 from timing import DATA, DATA_SETS, DGSEG, UNSEEN, Row, seconds, step_seconds, training_config, whole_process
 
-from common import io
-from common.metrics import score_case
-
 PROGRAMS = Path(__file__).parents[1] / ".venv-nnunet" / "bin"
 PEER = Path(__file__).with_name("nnunet_peer.py")
-MINUTES = 15
 
 
 class NnUNet:
@@ -85,17 +81,11 @@ def _label_of(image: Path) -> np.ndarray:
     return nib.load(image.parents[1] / "labels" / image.name).get_fdata() > 0
 
 
-def _dice(mask: Path, image: Path) -> float:
-    saved = nib.load(mask)
-    (row,) = score_case(saved.get_fdata() > 0, _label_of(image), structures={"gland": [1]}, affine=saved.affine)
-    return row["dice"]
-
-
 def _inference_seconds(predictor: Any, volume: tuple[int, ...], window: list[int]) -> float:
-    hardware, network = predictor.hardware, predictor.network.eval()
-    with torch.no_grad(), hardware.autocast():
-        network(hardware.lay_out(torch.randn(1, 1, *window)))
-        return seconds(predictor.inferer, torch.randn(1, 1, *volume), lambda batch: network(hardware.lay_out(batch)))
+    predictor.network.eval()
+    with torch.no_grad():
+        predictor.scores(torch.randn(1, *[1] * (3 - len(window)), *window))
+        return seconds(predictor.scores, torch.randn(1, *volume))
 
 
 def paper(work: Path) -> Iterator[Row]:
@@ -120,26 +110,26 @@ def paper(work: Path) -> Iterator[Row]:
         yield Row(title, ours, "nnU-Net", peer.measure("infer", *volume))
 
 
-def prostate(work: Path) -> Iterator[Row]:
+def prostate(work: Path, many: int = 6, repeats: int = 10) -> Iterator[Row]:
+    """dgseg takes each volume several times, so that the noise of starting a process stays small beside them."""
     peer = NnUNet(work, partial(_lay_out, "prostate_mri"), "2d", batch_size=8)
-    steps = peer.measure("train", MINUTES * 60)
-    images = sorted((UNSEEN / "images").iterdir())
-    (work / "in").mkdir()
-    for image in images:
-        (work / "in" / f"{io.case_name(image)}_0000.nii.gz").symlink_to(image.resolve())
-    options = ["-i", work / "in", "-o", work / "out", "-d", 1, "-c", "2d", "-f", "all", "-device", "cpu"]
-    predicting = seconds(peer.run, "nnUNetv2_predict", *options)
-    ours, _ = whole_process(DGSEG, "predict", "prostate_mri", UNSEEN / "images", "-o", work / "ours")
-    yield Row(f"`dgseg predict`, {len(images)} prostate volumes, whole process", ours, "`nnUNetv2_predict`", predicting)
+    peer.measure("train", 1)  # How long a prediction takes does not depend on the weights.
+    first, *further = sorted((UNSEEN / "images").iterdir())[: 1 + many]
 
-    goal = fmean(_dice(work / "out" / image.name, image) for image in images)
-    for max_steps in (50, 100, 200, 400, 800, 1600, 3200):
-        run = work / f"run{max_steps}"
-        config = training_config("prostate_mri", run, holdout=UNSEEN.name, max_steps=max_steps, validation_fraction=0)
-        config.get_parsed_content("training")
-        dice = fmean(float(row["dice"]) for row in io.read_table(run / "cases.csv", ["dice"]))
-        if dice >= goal:
-            break
-    title = f"Training to unseen-site Dice {dice:.3f} ({max_steps} steps)"
-    spent = config.get_parsed_content("train#trainer").seconds
-    yield Row(title, spent, f"nnU-Net, to {goal:.3f} ({steps} steps)", MINUTES * 60)
+    def folder_of(images: list[Path]) -> Path:
+        (folder := work / f"in{len(images)}").mkdir(exist_ok=True)
+        for number, image in enumerate(images):
+            shutil.copy(image, folder / f"case{number}_0000.nii.gz")
+        return folder
+
+    def ours(folder: Path) -> float:
+        return whole_process(DGSEG, "predict", "prostate_mri", folder, "-o", f"{folder}_ours", "--no-previews")[0]
+
+    def theirs(folder: Path) -> float:
+        options = ["-i", folder, "-o", f"{folder}_theirs", "-d", 1, "-c", "2d", "-f", "all", "-device", "cpu"]
+        return seconds(peer.run, "nnUNetv2_predict", *options)
+
+    one = ours(folder_of([first])), theirs(folder_of([first]))
+    yield Row("One prostate volume to its mask, whole process", one[0], "`nnUNetv2_predict`", one[1])
+    each = (ours(folder_of([first, *further * repeats])) - one[0]) / (many * repeats)
+    yield Row("Each further volume", each, "`nnUNetv2_predict`", (theirs(folder_of([first, *further])) - one[1]) / many)

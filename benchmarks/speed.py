@@ -1,9 +1,9 @@
 """Times dgseg beside its peers on the CPU, and prints a Markdown table.
 
-    DGSEG_DATA=DATA python benchmarks/speed.py [paper] [prostate] [start] [overheads] [frames] [video] [ct]
-        [surfaces] [serve] [report]
+    DGSEG_DATA=DATA python benchmarks/speed.py [paper] [prostate] [frames] [video] [ct] [surfaces] [serve]
+        [overheads] [growth]
 
-`make speed DATA=DATA` installs nnU-Net, which the first two parts need, and runs them all.
+`make speed DATA=DATA` installs nnU-Net and the Deploy application, and runs every part with and without AVX-512.
 """
 
 import os
@@ -12,9 +12,9 @@ import tempfile
 from pathlib import Path
 
 import torch
-from beside_monai import ct, frames, overheads, start, surfaces
+from beside_monai import ct, frames, overheads, surfaces
 from beside_nnunet import paper, prostate
-from report_page import report
+from growth import growth
 from service import serve
 from timing import DATA, DATA_SETS
 from video_speed import video
@@ -22,9 +22,7 @@ from video_speed import video
 from common.engines import Hardware
 from common.entry_points import keep_freed_memory
 
-PARTS = {
-    part.__name__: part for part in (paper, prostate, start, overheads, frames, video, ct, surfaces, serve, report)
-}
+PARTS = {part.__name__: part for part in (paper, prostate, frames, video, ct, surfaces, serve, overheads, growth)}
 
 
 def main(names: list[str]) -> None:

@@ -1,6 +1,9 @@
 """Settings of the whole process. Only dgseg's own commands make them, as another program's process is not ours."""
 
+import atexit
 import ctypes
+import functools
+import gc
 import logging
 import platform
 import sys
@@ -9,11 +12,13 @@ from types import TracebackType
 from common.errors import user_error
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MANY_MODULES = 50
 
 
 def set_up_command() -> None:
     """For ``dgseg`` and the processes that it starts."""
     keep_freed_memory()
+    _spare_imports_from_collection()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("common").setLevel(logging.INFO)
     logging.getLogger("ignite").setLevel(logging.CRITICAL)  # It would repeat each error, twice.
@@ -24,6 +29,7 @@ def set_up_bundle_runner() -> None:
     started_as = getattr(sys.modules["__main__"], "__spec__", None)
     if started_as and started_as.name == "monai.bundle.__main__":
         keep_freed_memory()
+        _spare_imports_from_collection()
         sys.excepthook = _show_user_errors_plainly
 
 
@@ -38,6 +44,21 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+@functools.cache
+def _spare_imports_from_collection() -> None:
+    """The garbage collector would visit all that torch and MONAI define again and again, for a third of a short run."""
+    loaded = 0
+
+    def freeze_after_imports(phase: str, info: dict[str, int]) -> None:
+        nonlocal loaded
+        if phase == "stop" and info["generation"] > 0 and len(sys.modules) > loaded + _MANY_MODULES:
+            loaded = len(sys.modules)
+            gc.freeze()
+
+    gc.callbacks.append(freeze_after_imports)
+    atexit.register(gc.freeze)
 
 
 def _show_user_errors_plainly(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

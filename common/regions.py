@@ -12,8 +12,8 @@ from scipy.spatial import ConvexHull
 
 def select(class_map: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     """Where the map holds one of the classes. Unlike ``np.isin``, it makes no wide copy of a CT."""
-    region = np.zeros_like(class_map, dtype=bool)
-    for value in classes:
+    region = class_map == classes[0] if len(classes) else np.zeros_like(class_map, dtype=bool)
+    for value in classes[1:]:
         region |= class_map == value
     return region
 
@@ -22,6 +22,13 @@ def extent(region: np.ndarray, axis: int) -> slice:
     """From the first to the last index along an axis that the region reaches; empty if it is."""
     held = np.flatnonzero(region.any(axis=tuple(other for other in range(region.ndim) if other != axis)))
     return slice(int(held[0]), int(held[-1]) + 1) if held.size else slice(0, 0)
+
+
+def widened(span: slice, spare: int, least: int, limit: int) -> slice:
+    """``span`` with ``spare`` on each side and at least ``least`` long, moved to lie within ``0..limit``."""
+    length = min(max(span.stop - span.start + 2 * spare, least), limit)
+    start = min(max((span.start + span.stop - length) // 2, 0), limit - length)
+    return slice(start, start + length)
 
 
 def components(region: np.ndarray, *, corners: bool = False) -> tuple[np.ndarray, np.ndarray]:

@@ -84,7 +84,7 @@ class Job:
 
     def read(self, path: Path) -> io.Scan:
         if path.is_symlink() and is_out_of_reach(path):
-            raise DgsegError(f"{path} is a dead link, or a folder that cannot be opened. Mend or remove it.")
+            raise DgsegError(f"{path} is a dead link, or a folder that cannot be opened. Repair or remove it.")
         if path.is_file() and not is_dicom(path):
             raise DgsegError(f"{path} is not DICOM, though it is named so. It may be damaged: export it again.")
         return self.predictor.task.read_scan(path, series=self._series)

@@ -21,6 +21,7 @@ _MODULES = {
     "Predictor": "common.engines.prediction.predictor",
     "Progress": "common.engines.training.progress",
     "RunFolder": "common.engines.training.run_folder",
+    "SecondLookInferer": "common.engines.inferers.second_look",
     "Segmenter": "common.engines.prediction.segmenter",
     "SliceWiseInferer": "common.engines.inferers.mirrored",
     "StartingPoint": "common.engines.training.fine_tuning",

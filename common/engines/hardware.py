@@ -84,6 +84,11 @@ class Hardware:
     def __str__(self) -> str:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
 
+    @property
+    def fuses_layers(self) -> bool:
+        """Whether prediction can use the kernels of :mod:`common.networks.frozen`."""
+        return self.device.type == "cpu" and torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
+
     def autocast(self) -> AbstractContextManager[Any]:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
@@ -104,4 +109,6 @@ class Hardware:
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     def lay_out(self, tensor: Tensor) -> Tensor:
-        return tensor.contiguous(memory_format=_LAYOUTS.get(tensor.dim(), torch.contiguous_format))
+        layout = _LAYOUTS.get(tensor.dim(), torch.contiguous_format)
+        # With one channel, `contiguous` changes nothing, and the first layers would then leave this layout.
+        return tensor.to(memory_format=layout).contiguous(memory_format=layout)

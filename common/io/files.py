@@ -53,7 +53,7 @@ def existing(path: PathLike) -> Path:
         if Path(path).exists():
             return Path(path)
         if Path(path).is_symlink():
-            raise DgsegError(f"{path} is a link to something that does not exist. Mend or remove the link.")
+            raise DgsegError(f"{path} is a link to something that does not exist. Repair or remove the link.")
     raise DgsegError(f"{path} does not exist. Check the path.")
 
 

@@ -83,7 +83,7 @@ def test_an_empty_mask_is_trusted_only_if_empty_validation_masks_were_right(empt
 
 
 def test_certainty_is_the_dice_of_the_sure_and_the_possible_parts():
-    evidence = Evidence(None, [[1, 2], [2]])
+    evidence = Evidence([[1, 2], [2]])
     rim, cup = torch.tensor([[0.0, 0.3, 0.95, 0.5, 0.0], [0.05, 0.0, 0.0, 0.45, 1.0]])
     evidence.count(torch.stack([1 - rim - cup, rim, cup]))
     assert evidence.certainty == pytest.approx((2 * 3 / (3 + 4) + 2 * 1 / (1 + 2)) / 2)

@@ -91,7 +91,7 @@ class Loop:
         except Exception as error:
             problem = _described(error)
         if problem and problem != self._problem:
-            logger.error(f"{problem} Waiting until that is mended.")
+            logger.error(f"{problem} Waiting until that is corrected.")
         elif self._problem and not problem:
             logger.info("Following Orthanc again.")
         self._problem = problem

@@ -35,7 +35,13 @@ def _adapting(network: Network) -> Network:
 
 
 class SearchingInferer(Inferer):
-    """An inferer that has to find its structure first, and may be unsure that it found the right one."""
+    """An inferer that has to find its structure first, and may be unsure that it found the right one.
+
+    Attributes:
+        first_pass_shows_all: the network's first input is the whole image, so the review flag judges that alone.
+    """
+
+    first_pass_shows_all = False
 
     def __call__(
         self, inputs: Tensor, network: Network, *args: Any, doubts: list[str] | None = None, **kwargs: Any

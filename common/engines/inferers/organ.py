@@ -8,7 +8,7 @@ from scipy import ndimage, special
 from torch import Tensor
 
 from common.engines.inferers.mirrored import MirroredInferer, Network, SearchingInferer, with_neighbours
-from common.regions import extent
+from common.regions import extent, widened
 
 _SEARCH_STRIDE = 2
 _SURE, _SUREST = 0.95, 0.9999
@@ -19,13 +19,6 @@ _USUAL_OFFSET = 0.3
 # A second region with this share of the first one's evidence is a doubt.
 _CLOSE_RUNNER_UP = 0.3
 _SPARE_SLICES, _SPARE_PIXELS = 4, 8
-
-
-def _widened(span: slice, spare: int, least: int, limit: int) -> slice:
-    """``span`` with ``spare`` on each side and at least ``least`` long, moved to lie within ``0..limit``."""
-    length = min(max(span.stop - span.start + 2 * spare, least), limit)
-    start = min(max((span.start + span.stop - length) // 2, 0), limit - length)
-    return slice(start, start + length)
 
 
 def surest_region(foreground: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -54,23 +47,32 @@ class OrganInferer(SearchingInferer):
     Args:
         context_slices: how many adjacent slices become the channels of a slice.
         smoothing: the sigma, in slices, of a Gaussian that evens out the probabilities across slices.
+        search_window: a larger window for the search, which then repeats less work where windows overlap.
 
     Example:
         ``OrganInferer([112, 112], context_slices=3, mirror_axes=[1])(volumes, network)``
     """
 
     def __init__(
-        self, window: Sequence[int], *, context_slices: int = 1, mirror_axes: Sequence[int] = (), smoothing: float = 0.0
+        self,
+        window: Sequence[int],
+        *,
+        context_slices: int = 1,
+        mirror_axes: Sequence[int] = (),
+        smoothing: float = 0.0,
+        search_window: Sequence[int] | None = None,
     ) -> None:
         self.window = window
         self.context_slices = context_slices
         self.smoothing = smoothing
-        self.search = MirroredInferer(window, overlap=0.25)
+        self.search_window = search_window or window
         self.mirrored = MirroredInferer(window, mirror_axes=mirror_axes)
 
     def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
         depth = image.shape[1]
-        glimpse = self.search(with_neighbours(image, np.arange(0, depth, _SEARCH_STRIDE), self.context_slices), network)
+        # A smaller slice is padded only up to the window that the network was trained on.
+        search = MirroredInferer(np.clip(image.shape[2:], self.window, self.search_window).tolist(), overlap=0.25)
+        glimpse = search(with_neighbours(image, np.arange(0, depth, _SEARCH_STRIDE), self.context_slices), network)
         probabilities = glimpse.new_zeros(glimpse.shape[1], *image.shape[1:])
         probabilities[0] = 1
         organ, has_rival = surest_region(1 - glimpse[:, 0].cpu().numpy())
@@ -80,9 +82,9 @@ class OrganInferer(SearchingInferer):
             return probabilities
         seen, *in_plane = (extent(organ, axis) for axis in range(3))
         reached = slice(seen.start * _SEARCH_STRIDE, (seen.stop - 1) * _SEARCH_STRIDE + 1)
-        levels = _widened(reached, _SPARE_SLICES, 1, depth)
+        levels = widened(reached, _SPARE_SLICES, 1, depth)
         box = [
-            _widened(span, _SPARE_PIXELS, least, limit)
+            widened(span, _SPARE_PIXELS, least, limit)
             for span, least, limit in zip(in_plane, self.window, image.shape[2:], strict=True)
         ]
         stack = with_neighbours(image[:, :, *box], np.arange(depth)[levels], self.context_slices)

@@ -16,7 +16,7 @@ _LEAST_WEIGHT = 1e-3
 
 
 class Evidence:
-    """Stands in for the network during one image's inference.
+    """Watches the network during one image's inference.
 
     Args:
         structures: the classes that make up each structure.
@@ -26,8 +26,7 @@ class Evidence:
         before_mask: what postprocessing held just before it made the mask.
     """
 
-    def __init__(self, network: Method, structures: Iterable[Sequence[int]], *, by_foreground: bool = True) -> None:
-        self.network = network
+    def __init__(self, structures: Iterable[Sequence[int]], *, by_foreground: bool = True) -> None:
         self.by_foreground = by_foreground
         self.before_mask: Mapping[str, Any] = {}
         self.structures = [list(classes) for classes in structures]
@@ -36,19 +35,21 @@ class Evidence:
         self._weights: list[Tensor] = []
         self._sure_and_possible = np.zeros((len(self.structures), 2))
 
-    def infer(self, windows: Tensor) -> Tensor:
-        stages = self.network.backbone.stages
+    def infer(self, network: Method, windows: Tensor, *, first_only: bool = False) -> Tensor:
+        if first_only and self._features:
+            return network.infer(windows)
+        stages = network.backbone.stages
         outputs: dict[object, Tensor] = {}
         hooks = [stage.register_forward_hook(lambda stage, _, out: outputs.update({stage: out})) for stage in stages]
         try:
-            logits = self.network.infer(windows)
+            logits = network.infer(windows)
         finally:
             for hook in hooks:
                 hook.remove()
         encoded = [outputs[stage] for stage in stages]
         # The last stage describes the finding more than the image: to it, an optic disc is one more polyp.
         self._features.append(torch.cat([spatial_mean(level[..., ::2, ::2].float()) for level in encoded[:-1]], dim=1))
-        if (code := self.network.domain_code(encoded)) is not None:
+        if (code := network.domain_code(encoded)) is not None:
             self._codes.append(code.float())
         if self.by_foreground:
             coarse = logits[..., ::4, ::4]

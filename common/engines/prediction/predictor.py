@@ -1,9 +1,10 @@
 """From one image to one mask: the path that every interface shares."""
 
+import copy
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ from common.io.probabilities import write_probabilities
 from common.io.video import open_video
 from common.methods import Method
 from common.metrics import ComponentCount, measurements_of, with_intervals
+from common.networks.frozen import FrozenCopy
 from common.transforms.aligned import AlignedPostprocessing, AlignedPreprocessing
 from common.transforms.grids import plain
 
@@ -147,6 +149,7 @@ class Predictor:
         self.config_digest = ""
         self._load_weights = load_weights
         self.hardware.place(network)
+        self._frozen_backbone = FrozenCopy(self.hardware.dtype)
 
     @property
     def members(self) -> Sequence["Predictor"]:
@@ -213,7 +216,7 @@ class Predictor:
         """Run the network on ``scan``, and have the calibration give its figures and its suspicions."""
         if self.calibration is None or not isinstance(self.network, Method):
             return self.infer(scan, probabilities=probabilities), dict.fromkeys(ASSESSMENT), [UNCALIBRATED]
-        evidence = Evidence(self.network, self.task.structures.values(), by_foreground=self.calibration.by_foreground)
+        evidence = Evidence(self.task.structures.values(), by_foreground=self.calibration.by_foreground)
         output = self.infer(scan, evidence, probabilities=probabilities)
         return output, *self.calibration.assess(evidence, is_empty=not output.classes.any())
 
@@ -253,7 +256,7 @@ class Predictor:
         # Changing every module's mode takes milliseconds.
         with unwrapped(), eval_mode(self.network) if self.network.training else torch.no_grad():
             data = self._preprocessed(scan)
-            scores = self._scores(plain(data["image"]), evidence, data["doubts"])
+            scores = self.scores(plain(data["image"]), evidence, data["doubts"])
             if not scores.sum().isfinite():
                 raise DgsegError(f"The network's output for {scan.name} is not finite. Check the bundle's weights.")
             if evidence:
@@ -323,13 +326,25 @@ class Predictor:
         data = memory.recall(key, lambda: self.preprocessing({"image": scan, "doubts": []}))
         return data | {"doubts": list(data["doubts"])} | ({"image": data["image"].clone()} if key else {})
 
-    def _scores(self, image: Tensor, evidence: Evidence | None, doubts: list[str]) -> Tensor:
-        run = evidence.infer if evidence else getattr(self.network, "infer", self.network)
+    def scores(self, image: Tensor, evidence: Evidence | None = None, doubts: list[str] | None = None) -> Tensor:
+        """Each class's probability in a preprocessed image, from a network that is in evaluation mode."""
+        network: Any = self._fastest_network()
+        run = getattr(network, "infer", network)
+        if evidence:
+            run = partial(evidence.infer, network, first_only=getattr(self.inferer, "first_pass_shows_all", False))
         options = {"doubts": doubts} if isinstance(self.inferer, SearchingInferer) else {}
         batch = image.to(self.hardware.device, torch.float32)[None]
         with self.hardware.autocast():
             scores = self.inferer(batch, lambda windows: run(self.hardware.lay_out(windows)), **options)
         return as_probabilities(plain(scores)[0])
+
+    def _fastest_network(self) -> nn.Module:
+        """It shares all but its backbone with ``network``, so a method's heads keep their state."""
+        if not isinstance(self.network, Method) or self.network.adapts_at_test_time or not self.hardware.fuses_layers:
+            return self.network
+        fastest = copy.copy(self.network)
+        fastest._modules = self.network._modules | {"backbone": self._frozen_backbone.of(self.network.backbone)}
+        return fastest
 
     def _fitted(self, inferer: Inferer) -> Inferer:
         """The inferer, once it is known to suit the network and the task."""

@@ -14,7 +14,6 @@ from common.engines.prediction.plausibility import shapes_of
 from common.engines.prediction.predictor import Predictor
 from common.engines.progress_bar import progress_bar
 from common.engines.training.sieve_fitting import Sighted, lesion_free_part
-from common.methods import Method
 from common.metrics import score_case, with_intervals
 
 Case = Mapping[str, Any]
@@ -93,6 +92,5 @@ def _observe_case(predictor: Predictor, case: Case, by_foreground: bool) -> dict
 
 
 def _run(predictor: Predictor, scan: io.Scan, by_foreground: bool) -> tuple[np.ndarray, Evidence]:
-    assert isinstance(predictor.network, Method)
-    evidence = Evidence(predictor.network, predictor.task.structures.values(), by_foreground=by_foreground)
+    evidence = Evidence(predictor.task.structures.values(), by_foreground=by_foreground)
     return predictor.classify(scan, evidence), evidence

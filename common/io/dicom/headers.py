@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom import Dataset, dcmread
+from pydicom.tag import Tag
 from pydicom.uid import UID
 
 from common.errors import DgsegError
@@ -31,6 +33,7 @@ _GROUPS = {
 MAX_FRAMES = 100_000
 MANUFACTURER = "dgseg"  # of every object that we write
 _NOT_PHOTOGRAPHS = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RF", "OPT", "SM")
+_tag = cache(Tag)
 
 
 @dataclass(frozen=True, eq=False, repr=False)  # a header's repr would put the patient's name in logs
@@ -53,11 +56,15 @@ class Frame:
         """An attribute's value for this frame; ``default`` if it is absent or empty."""
         places = [self.dataset]
         if group := _GROUPS.get(keyword):
-            own = self.dataset.get("PerFrameFunctionalGroupsSequence") or []
-            shared = self.dataset.get("SharedFunctionalGroupsSequence") or []
-            groups = [*own[self.index : self.index + 1], *shared]
-            places = [item for found in groups for item in found.get(group, [])] + places
-        return next((p[keyword].value for p in places if keyword in p and not p[keyword].is_empty), default)
+            places = [item for found in self._functional_groups for item in found.get(group, [])] + places
+        elements = (place.get(_tag(keyword)) for place in places)
+        return next((element.value for element in elements if element is not None and not element.is_empty), default)
+
+    @cached_property
+    def _functional_groups(self) -> list[Dataset]:
+        own = self.dataset.get("PerFrameFunctionalGroupsSequence") or []
+        shared = self.dataset.get("SharedFunctionalGroupsSequence") or []
+        return [*own[self.index : self.index + 1], *shared]
 
     def numbers(self, keyword: str, count: int) -> np.ndarray:
         """A geometry attribute, without which the frame cannot be placed."""

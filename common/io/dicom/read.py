@@ -121,7 +121,9 @@ def _true_values(stored: np.ndarray, frame: Frame) -> np.ndarray:
         stored = _bright_is_high(stored, frame.dataset)
     if frame.get("ModalityLUTSequence"):
         return apply_modality_lut(stored, frame.dataset)
-    return stored * float(frame.get("RescaleSlope", 1)) + float(frame.get("RescaleIntercept", 0))
+    slope, intercept = float(frame.get("RescaleSlope", 1)), float(frame.get("RescaleIntercept", 0))
+    # The usual case is exact in float32, which is several times faster.
+    return stored + np.float32(intercept) if slope == 1 and intercept.is_integer() else stored * slope + intercept
 
 
 def _bright_is_high(stored: np.ndarray, dataset: Dataset) -> np.ndarray:

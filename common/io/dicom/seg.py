@@ -28,6 +28,7 @@ from common.io.dicom.patient import NO_PATIENT, copy_patient
 from common.io.findings import Findings
 from common.io.scan import Scan
 from common.io.segments.label_file import checksum
+from common.regions import select
 
 _SERIES_NUMBER = 9001
 REFERENCED = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID")
@@ -52,7 +53,7 @@ def make_seg(
     segments = np.empty((*planes.shape, len(structures)), np.uint8)
     for number, members in enumerate(structures.values()):
         for plane, segment in zip(planes, segments, strict=True):
-            segment[..., number] = np.isin(plane, members)
+            segment[..., number] = select(plane, members)
 
     findings, stated = findings or Findings(), descriptions or {}
     uid = result_uid(segments, scan, findings, list(algorithm), [(name, stated.get(name)) for name in structures])
