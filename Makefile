@@ -41,8 +41,10 @@ demo: install
 		--methods dcac,srw --sources synthetic_a,synthetic_b --seeds 3 --max_steps 120 --patch_size '[64,64]' \
 		--encoder_weights none --network_def#options '{"pairs": 32}' --train#trainer#max_epochs 1
 
-speed: .venv-nnunet/installed
+# The second run limits dgseg and its peers to the instructions of an ordinary laptop.
+speed: .venv-nnunet/installed deploy
 	DGSEG_DATA="$(DATA)" $(BIN)/python benchmarks/speed.py $(PARTS)
+	ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 DGSEG_DATA="$(DATA)" $(BIN)/python benchmarks/speed.py $(PARTS)
 
 .venv-nnunet/installed: .venv/installed
 	$(copy_environment)
@@ -51,7 +53,7 @@ speed: .venv-nnunet/installed
 
 # Rebuilds a built-in bundle's weights, as in `make weights-polyp DATA=polyp_data`.
 SETTINGS = --test_fraction 0.1
-weights-prostate_mri: SETTINGS = --max_steps 3000 --train\#sampler\#balance_sites False
+weights-polyp: SETTINGS = --test_fraction 0.1 --max_steps 6400
 weights-covid19_ct: SETTINGS = --max_steps 3000
 weights-%: install
 	$(BIN)/python -m monai.bundle run training --config_file bundles/$*/configs/train.json \

@@ -18,7 +18,7 @@ _MANY_MODULES = 50
 def set_up_command() -> None:
     """For ``dgseg`` and the processes that it starts."""
     keep_freed_memory()
-    _spare_imports_from_collection()
+    spare_imports_from_collection()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("common").setLevel(logging.INFO)
     logging.getLogger("ignite").setLevel(logging.CRITICAL)  # It would repeat each error, twice.
@@ -29,7 +29,7 @@ def set_up_bundle_runner() -> None:
     started_as = getattr(sys.modules["__main__"], "__spec__", None)
     if started_as and started_as.name == "monai.bundle.__main__":
         keep_freed_memory()
-        _spare_imports_from_collection()
+        spare_imports_from_collection()
         sys.excepthook = _show_user_errors_plainly
 
 
@@ -47,7 +47,7 @@ def keep_freed_memory() -> None:
 
 
 @functools.cache
-def _spare_imports_from_collection() -> None:
+def spare_imports_from_collection() -> None:
     """The garbage collector would visit all that torch and MONAI define again and again, for a third of a short run."""
     loaded = 0
 

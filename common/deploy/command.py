@@ -14,7 +14,7 @@ from typing import Any
 from common.arguments import SERIES_HELP
 from common.deploy.log import log_only_our_own_messages, without_message
 from common.deploy.status import EXIT_STATUSES, failure, status_of
-from common.entry_points import keep_freed_memory
+from common.entry_points import keep_freed_memory, spare_imports_from_collection
 from common.errors import DgsegError
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log_only_our_own_messages()
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "ERROR")
     keep_freed_memory()
+    spare_imports_from_collection()
     try:
         status = _run(arguments)
     except DgsegError as error:

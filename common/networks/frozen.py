@@ -5,6 +5,7 @@ The kernels are those of oneDNN that ``torch.compile`` calls. Calling them direc
 
 import copy
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any, Self
@@ -27,6 +28,7 @@ _SCALED = (
     "timm.models.edgenext.ConvBlock",
     "timm.models.edgenext.SplitTransposeBlock",
 )
+_OF_THE_SHAPE_ALONE = "timm.models.edgenext.PositionalEncodingFourier"
 
 
 class _Fused:
@@ -108,6 +110,8 @@ def frozen(network: nn.Module, dtype: torch.dtype) -> nn.Module:
             for tensor in block.mlp.fc2.parameters():
                 tensor.movedim(0, -1).mul_(block.gamma)
             block.gamma = None
+        if _class_name(block) == _OF_THE_SHAPE_ALONE:
+            block.forward = lru_cache(4)(block.forward)
         for names in _chains(block):
             _fuse(block, names, dtype)
     return network

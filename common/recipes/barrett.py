@@ -1,4 +1,4 @@
-"""Barrett's oesophagus in endoscopy frames: the polyp recipe, with more change of colour."""
+"""Barrett's oesophagus in endoscopy frames: the polyp recipe on smaller pictures, with more change of colour."""
 
 from dataclasses import replace
 
@@ -25,8 +25,10 @@ RECIPE = replace(
         "series": {"body_parts": ["oesophagus", "stomach"]},
     },
     num_sites=2,
+    encoder_rate=0.3,
+    patch_size=[192, 192],
     max_steps=2000,
-    keep="last",
+    paper=papers.SRW_OVERLAY,
     paper_cpu=papers.srw_on_cpu(max_steps=600),
     augmentation=[
         transform(

@@ -1,7 +1,7 @@
 """Polyps in colonoscopy frames."""
 
 from common.recipes import augmentations, papers
-from common.recipes.recipe import CONVNEXT_WEIGHTS, Recipe, convnext_unet, engine, transform
+from common.recipes.recipe import EDGENEXT_WEIGHTS, Recipe, convnext_unet, engine, transform
 
 _POLYP = {
     "category": "abnormality",
@@ -23,19 +23,18 @@ RECIPE = Recipe(
         "descriptions": {"polyp": _POLYP},
         "series": {"body_parts": ["colon"]},
     },
-    backbone=convnext_unet(),
+    backbone=convnext_unet("edgenext_small"),
     num_sites=4,
-    encoder_weights=CONVNEXT_WEIGHTS,
+    encoder_weights=EDGENEXT_WEIGHTS,
     encoder_rate=0.15,
     patch_size=[256, 256],
     batch_size=8,
-    max_steps=3200,
-    keep="best",
+    max_steps=2400,
     batch_dice=False,
     preprocessing=[transform("ResizePictured", size="@patch_size", live_picture=True)],
     augmentation=augmentations.COLOUR_PICTURES,
-    inferer=engine("MirroredInferer", mirror_axes=[0, 1]),
+    inferer=engine("SecondLookInferer"),
     postprocessing=[transform("ToSourceMaskd")],
-    paper=papers.SRW_OVERLAY,
+    paper=papers.SRW_OVERLAY | {"keep": "best"},
     paper_cpu=papers.srw_on_cpu(max_steps=1000),
 )

@@ -63,7 +63,12 @@ RECIPE = Recipe(
     sampler={"margin": 0.2, "foreground_share": 0.8, "slices_beyond": 2},
     augmentation=augmentations.MR_SLICES,
     inferer=engine(
-        "OrganInferer", window="@patch_size", context_slices="@context_slices", mirror_axes=[1], smoothing=0.6
+        "OrganInferer",
+        window="@patch_size",
+        context_slices="@context_slices",
+        mirror_axes=[1],
+        smoothing=0.6,
+        search_window=[256, 256],
     ),
     postprocessing=[transform("ToSourceMaskd"), transform("KeepLargestd")],
     calibration_cases=64,

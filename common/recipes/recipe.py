@@ -8,6 +8,7 @@ Config = dict[str, Any]
 
 RESNET_WEIGHTS = "timm/resnet18.tv_in1k"
 CONVNEXT_WEIGHTS = "timm/convnext_atto.d2_in1k"
+EDGENEXT_WEIGHTS = "timm/edgenext_small.usi_in1k"
 
 
 def component(target: str, /, **arguments: Any) -> Config:
@@ -35,10 +36,10 @@ def resnet_unet(**arguments: Any) -> Config:
     return component("common.networks.LightUNet", **usual | arguments)
 
 
-def convnext_unet() -> Config:
+def convnext_unet(encoder: str = "convnext_atto") -> Config:
     return component(
         "common.networks.LightUNet",
-        encoder="convnext_atto",
+        encoder=encoder,
         depth=4,
         decoder_channels=[96, 48, 32],
         input_norm="instance",

@@ -13,6 +13,7 @@ from common.store.configs import read_config
 CODE_LICENCE = "LICENSE.code"
 DATA_TERMS = "docs/data_license.txt"
 _LINE_LENGTH = 110
+_FAMILIES = {"convnext": "a ConvNeXt ", "edgenext": "an EdgeNeXt by Muhammad Maaz et al. (2022), "}
 
 
 def read_text(root: Path, name: str) -> str:
@@ -87,8 +88,8 @@ def encoder_credit(encoder_weights: Any) -> str:
     if about.origin_url == "https://github.com/pytorch/vision":
         notice = (resources.files(__package__) / "torchvision_licence.txt").read_text(encoding="utf-8")
         return _quoted(f"{began}, which are torchvision's, under the BSD-3-Clause licence:", notice)
-    licence = (about.license or "stated on their model card").capitalize()
-    family = "a ConvNeXt " if name.startswith("convnext") else ""
+    licence = (about.license or "stated on their model card").capitalize().replace("Mit", "MIT")
+    family = next((words for start, words in _FAMILIES.items() if name.startswith(start)), "")
     return _wrapped(f"{began}, {family}from Ross Wightman's timm. Their licence is {licence}.")
 
 

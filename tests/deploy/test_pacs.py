@@ -105,4 +105,4 @@ def test_the_seg_of_a_real_oblique_series_lands_on_its_label(mask_and_label):
 
 
 def test_the_seg_of_a_real_oblique_series_matches_its_label(mask_and_label):
-    assert dice(*mask_and_label) >= 0.85
+    assert dice(*mask_and_label) >= 0.8

@@ -109,6 +109,14 @@ def test_a_sieve_needs_both_kinds_and_trusts_no_empty_mask_after_misses():
     assert not fit_sieve(sightings(random, 50), sightings(random, 17) + missed, LESIONS).trusts_none
 
 
+def test_a_network_that_is_always_sure_of_its_own_lesions_drops_no_more_than_it_must():
+    lesions = [Sighted(np.array([9.2]), np.array([True]), True)] * 50
+    clean = [Sighted(np.array([peak]), np.array([False]), False) for peak in np.linspace(0, 5, 51)]
+    sieve = fit_sieve(lesions + clean, lesions, LESIONS)
+    assert sieve.confidence(np.array(5.0)) < 0.1
+    assert (sieve.confidence(np.array([2.9, 3.1])) >= sieve.least).tolist() == [False, True]
+
+
 def test_the_lesion_free_part_is_the_widest_strip_beside_the_lesions():
     pixels, label = np.random.default_rng(0).integers(256, size=(3, 50, 100), dtype=np.uint8), np.zeros((50, 100))
     label[15:40, 60:70] = label[20, 80] = 1

@@ -57,6 +57,7 @@ def test_built_in_weights_carry_their_terms_and_their_encoder_s_credit(name, tmp
     [
         ("timm/resnet18.tv_in1k", ["ImageNet", "torchvision", "BSD-3-Clause", "Copyright (c) Soumith Chintala"]),
         ("timm/convnext_atto.d2_in1k", ["ImageNet", "ConvNeXt", "Apache-2.0"]),
+        ("timm/edgenext_small.usi_in1k", ["ImageNet", "Maaz", "MIT"]),
         ("some-lab/encoder", ["some-lab/encoder"]),
     ],
 )
@@ -114,7 +115,7 @@ def test_fine_tuned_weights_keep_the_terms_of_every_earlier_set(tmp_path):
     metadata = {"name": "mine", "dgseg": {"training": TRAINING | {"init_from": "barrett 0.2.0+0"}}}
     first = written(trained_documents(tmp_path, metadata, start=WITH_WEIGHTS["barrett"]), tmp_path / "first")
     second = written(trained_documents(first, metadata, start=first), tmp_path / "second")
-    assert all(words in terms_of(second) for words in ("non-commercial", "CC BY-NC-SA 4.0", "ConvNeXt"))
+    assert all(words in terms_of(second) for words in ("non-commercial", "CC BY-NC-SA 4.0", "EdgeNeXt"))
     assert (second / "docs" / "data_license.txt").read_text().count("EDD2020") == 1
     assert hub_licence(second) == "unknown"
 

@@ -157,12 +157,15 @@ def test_an_unfinished_run_is_not_resumed_by_another_command(resume, change):
         resume(**change)
 
 
-def test_a_run_keeps_its_augmentation_after_the_recipe_has_gained_a_step(tmp_path):
-    released, today = read_json(config(RELEASED / "disc" / "bundle")), read_json(config("fundus_cup_disc"))
-    settings = today | {name: released[name] for name in ("augmentation", "initialize")}
-    (tmp_path / "run.json").write_text(json.dumps({"settings": settings, "data": "", "finished": False}))
+@pytest.mark.parametrize("bundle", ["barrett", "covid19_ct", "fundus_cup_disc", "polyp", "prostate_mri"])
+def test_a_run_keeps_its_recipe_after_the_built_in_one_has_changed(bundle, tmp_path):
+    released, today = read_json(RELEASED / "recipes" / f"{bundle}.json"), read_json(config(bundle))
+    (tmp_path / "run.json").write_text(json.dumps({"settings": released, "data": "", "finished": False}))
     resumed = earlier_recipe(today | {"output_dir": tmp_path}, today)
-    assert resumed["augmentation"] == released["augmentation"] != today["augmentation"]
+    for name in ("augmentation", "encoder_weights", "max_steps", "patch_size"):
+        assert resumed[name] == released[name]
+    assert resumed["inferer"].keys() == released["inferer"].keys()
+    assert resumed["network_def"]["backbone"]["encoder"] == released["network_def"]["backbone"]["encoder"]
 
 
 def test_a_checkpoint_of_the_first_release_is_refused_with_what_to_do(resume, tmp_path):

@@ -12,8 +12,8 @@ from common.regions import components
 from common.transforms.grids import GridChange, plain
 from common.transforms.postprocessing import erased
 
-# The confidence from which a candidate is counted, and that under which it is dropped. The first is under a half,
-# since a miss costs more than a false alarm, and lesions are less clear at a new site.
+# The confidence from which a candidate is counted, and that from which it is never dropped. The first is under a
+# half, since a miss costs more than a false alarm, and lesions are less clear at a new site.
 SURE, POSSIBLE = 0.35, 0.1
 DOUBTFUL = "The mask holds a doubtful finding. Check whether it is real."
 _SUREST = 0.9999
@@ -87,12 +87,14 @@ class Sieve:
     Attributes:
         trusts_none: in validation, an image with a lesion was seldom left with no candidate.
         counts: the task counts lesions, and so needs ``doubtful``: where those candidates lie on the scan's grid.
+        least: the confidence under which a candidate is dropped.
     """
 
     slope: float
     offset: float
     trusts_none: bool
     counts: bool
+    least: float = POSSIBLE
 
     def confidence(self, peaks: np.ndarray) -> np.ndarray:
         return special.expit(self.slope * peaks + self.offset)
@@ -100,7 +102,7 @@ class Sieve:
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         regions, scores = Regions(data), plain(data["pred"])
         confidence = self.confidence(regions.peaks)
-        is_kept = confidence >= POSSIBLE
+        is_kept = confidence >= self.least
         is_doubtful = is_kept & (confidence < SURE)
         if not is_kept.all():
             scores = erased(scores, regions.where(~is_kept))

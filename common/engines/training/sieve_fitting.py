@@ -14,6 +14,7 @@ from common.regions import extent
 _TRUE_OVERLAP = 0.1
 _FEWEST_OF_A_KIND = 5
 _LEAST_SENSITIVITY = 0.9
+_CLEAN_LEFT_EMPTY = 0.6
 # Both are shares of the picture's side.
 _NARROWEST_PART, _MARGIN = 0.25, 0.02
 # Keeps the slope finite where a few true and false candidates happen not to overlap.
@@ -67,5 +68,10 @@ def fit_sieve(training: Sequence[Sighted], validation: Sequence[Sighted], task: 
 
     slope, offset = optimize.minimize(loss, np.zeros(2)).x.tolist()
     sieve = Sieve(slope, offset, trusts_none=False, counts=bool(_counts(task)))
-    noticed = [(sieve.confidence(each.peaks) >= POSSIBLE).any() for each in validation if each.has_lesion]
+    # The better a network fits its own sites, the surer a candidate must be to reach POSSIBLE, and at a new site that
+    # would drop lesions unseen. So no more is dropped than it takes to leave most clean images empty.
+    clean = [sieve.confidence(each.peaks).max(initial=0) for each in images if not each.has_lesion]
+    if len(clean) >= _FEWEST_OF_A_KIND:
+        sieve = replace(sieve, least=min(float(np.quantile(clean, _CLEAN_LEFT_EMPTY)), POSSIBLE))
+    noticed = [(sieve.confidence(each.peaks) >= sieve.least).any() for each in validation if each.has_lesion]
     return replace(sieve, trusts_none=bool(noticed and np.mean(noticed) >= _LEAST_SENSITIVITY))
