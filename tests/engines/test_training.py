@@ -216,7 +216,7 @@ def test_the_schedules():
 
 def test_an_epoch_with_no_validation_is_never_the_best(phantoms, tmp_path):
     settings = {"max_steps": 3, "val_interval": 2, "validation_fraction": 0.1, "train#trainer#max_epochs": 3}
-    train("polyp", phantoms("polyp"), tmp_path, method="deepall", **settings)
+    train("polyp", phantoms("polyp"), tmp_path, method="deepall", keep="best", **settings)
     assert torch.load(tmp_path / "checkpoint.pt", weights_only=True)["best"]["step"] == 2
 
 

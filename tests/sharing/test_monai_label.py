@@ -69,11 +69,12 @@ def test_a_volume_s_mask_comes_with_its_image_s_geometry():
 
 @pytest.mark.parametrize(
     ("bundle", "stored"),
-    [("bundles/polyp", "picture"), ("bundles/barrett", "picture"), ("tests/stored/0.2.0/disc/bundle", "disc")],
+    [("bundles/polyp", "picture"), ("bundles/barrett", None), ("tests/stored/0.2.0/disc/bundle", "disc")],
 )
-def test_a_picture_s_mask_comes_as_columns_and_rows_and_never_as_jpeg(bundle, stored, tmp_path):
+def test_a_picture_s_mask_comes_as_columns_and_rows_and_never_as_jpeg(bundle, stored, phantoms, tmp_path):
     image = tmp_path / "image.jpg"
-    with Image.open(ROOT / "tests" / "stored" / "0.2.0" / stored / "image.png") as picture:
+    phantom = min((phantoms("barrett") / "synthetic_a" / "images").iterdir())
+    with Image.open(ROOT / "tests" / "stored" / "0.2.0" / stored / "image.png" if stored else phantom) as picture:
         picture.crop((7, 0, *picture.size)).save(image)
     data, mask = labelled(ROOT / bundle, image), common.load_bundle(ROOT / bundle, "cpu", "float32").segment(image).mask
     assert mask.any() and np.mean(mask != data["pred"].T) < 1e-4
