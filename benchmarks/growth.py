@@ -25,7 +25,7 @@ def _site(folder: Path, copies: int) -> Path:
         for number in range(copies):
             pixels = image.get_fdata() + random.normal(0, 0.2 * image.get_fdata().std(), image.shape)
             name = f"{number}{path.name}"
-            nib.save(nib.Nifti1Image(pixels.astype(np.int16), image.affine), folder / "site" / "images" / name)
+            nib.save(nib.Nifti1Image(pixels.clip(0).astype(np.int16), image.affine), folder / "site" / "images" / name)
             shutil.copy(UNSEEN / "labels" / path.name, folder / "site" / "labels" / name)
     return folder
 
