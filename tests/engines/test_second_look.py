@@ -14,7 +14,7 @@ class Threshold:
 
     def __call__(self, pictures):
         self.shown.append(pictures)
-        return torch.cat([torch.zeros_like(pictures), 20 * (pictures - 0.5)], dim=1)
+        return torch.cat([torch.zeros_like(pictures), 20 * (pictures - 0.5)], dim=1).bfloat16()
 
 
 def picture(*boxes):

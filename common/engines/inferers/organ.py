@@ -65,7 +65,7 @@ class OrganInferer(SearchingInferer):
         self.window = window
         self.context_slices = context_slices
         self.smoothing = smoothing
-        self.search_window = search_window or window
+        self.search_window = np.maximum(search_window or window, window)
         self.mirrored = MirroredInferer(window, mirror_axes=mirror_axes)
 
     def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:

@@ -30,7 +30,7 @@ class SecondLookInferer(SearchingInferer):
     first_pass_shows_all = True
 
     def segment(self, image: Tensor, network: Network, doubts: list[str]) -> Tensor:
-        probabilities = network(image[None]).softmax(dim=1)[0]
+        probabilities = network(image[None]).float().softmax(dim=1)[0]
         size = image.shape[1:]
         findings = _findings(1 - probabilities[0].cpu().numpy())
         shares = [_SURROUNDINGS * max(_lengths(box) / size) for box in findings]
@@ -59,5 +59,5 @@ def _findings(foreground: np.ndarray) -> list[tuple[slice, ...]]:
 
 def _upside_down(picture: Tensor, network: Network, size: Sequence[int]) -> Tensor:
     """The probabilities on the grid of ``picture``, from a view of it that is turned half round and has ``size``."""
-    probabilities = network(resize_planes(picture[None], size).flip(2, 3)).softmax(dim=1).flip(2, 3)
+    probabilities = network(resize_planes(picture[None], size).flip(2, 3)).float().softmax(dim=1).flip(2, 3)
     return resize_planes(probabilities, picture.shape[1:])[0]
