@@ -150,19 +150,21 @@ class _Watch:
 
 
 class FrozenCopy:
-    """Keeps the frozen copy of a network, and makes it again once the weights or the layers have changed."""
+    """Keeps the frozen copy of a network, and makes it again once its weights, layers or precision change."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self) -> None:
+        self._dtype: torch.dtype | None = None
         self._watch: _Watch | None = None
 
-    def __reduce__(self) -> tuple[type[Self], tuple[torch.dtype]]:
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         """Packed weights can be neither copied nor pickled."""
-        return type(self), (self.dtype,)
+        return type(self), ()
 
-    def of(self, network: nn.Module) -> nn.Module:
+    def of(self, network: nn.Module, dtype: torch.dtype) -> nn.Module:
         """A network with hooks is not copied, since they would see other layers than those they were put on."""
-        if self._watch is None or self._watch.network is not network or self._watch.has_changed():
+        watch = self._watch
+        if watch is None or watch.network is not network or dtype != self._dtype or watch.has_changed():
             watch = _Watch(network)
-            self._copy, self._watch = network if watch.has_hooks else frozen(network, self.dtype), watch
+            self._copy = network if watch.has_hooks else frozen(network, dtype)
+            self._watch, self._dtype = watch, dtype
         return self._copy

@@ -75,12 +75,12 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_copy_is_made_again_only_once_the_network_has_changed(change):
     network = as_if_trained(nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU()))
-    kept, image = FrozenCopy(torch.float32), torch.randn(2, 3, 4, 6)
-    first = kept.of(network)
-    assert kept.of(network) is first is not network
+    kept, image = FrozenCopy(), torch.randn(2, 3, 4, 6)
+    first = kept.of(network, torch.float32)
+    assert kept.of(network, torch.float32) is first is not network
     CHANGES[change](network)
     with torch.no_grad():
-        torch.testing.assert_close(kept.of(network)(image), network(image))
+        torch.testing.assert_close(kept.of(network, torch.float32)(image), network(image))
         assert not torch.allclose(first(image), network(image))
 
 
@@ -98,3 +98,13 @@ def test_one_channel_images_keep_the_fast_layout_through_a_convolution():
     layer, hardware = nn.Conv2d(1, 8, 3), Hardware("cpu")
     hardware.place(layer)
     assert layer(hardware.lay_out(torch.randn(2, 1, 9, 12))).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_prediction_follows_a_precision_that_the_trainer_changes_later():
+    model, exact = (load_bundle("barrett", "cpu", precision) for precision in ("auto", "float32"))
+    picture = np.random.default_rng(0).integers(0, 255, (60, 90, 3), np.uint8)
+    model.segment(picture)
+    model.hardware.dtype = torch.float32
+    np.testing.assert_allclose(
+        *(each.segment(picture, probabilities=True).probabilities for each in (model, exact)), atol=1e-6
+    )

@@ -149,7 +149,7 @@ class Predictor:
         self.config_digest = ""
         self._load_weights = load_weights
         self.hardware.place(network)
-        self._frozen_backbone = FrozenCopy(self.hardware.dtype)
+        self._frozen_backbone = FrozenCopy()
 
     @property
     def members(self) -> Sequence["Predictor"]:
@@ -342,8 +342,9 @@ class Predictor:
         """It shares all but its backbone with ``network``, so a method's heads keep their state."""
         if not isinstance(self.network, Method) or self.network.adapts_at_test_time or not self.hardware.fuses_layers:
             return self.network
+        backbone = self._frozen_backbone.of(self.network.backbone, self.hardware.dtype)
         fastest = copy.copy(self.network)
-        fastest._modules = self.network._modules | {"backbone": self._frozen_backbone.of(self.network.backbone)}
+        fastest._modules = self.network._modules | {"backbone": backbone}
         return fastest
 
     def _fitted(self, inferer: Inferer) -> Inferer:
