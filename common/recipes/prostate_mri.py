@@ -21,9 +21,9 @@ _PAPER = papers.dcac_overlay(
         "SliceWiseInferer", inferer=engine("MirroredInferer", window="@patch_size", overlap=0.5, mirror_axes=[0, 1])
     ),
 }
-_PAPER_CPU = papers.dcac_on_cpu(_PAPER, max_steps=1200, patch_size=[64, 64]) | {
+_PAPER_CPU = papers.dcac_on_cpu(_PAPER, max_steps=2000, patch_size=[64, 64]) | {
     "preprocessing": preprocessing(
-        transform("ResampleVolumed", spacing=[[0, 100], 1.8, 1.8]), transform("Standardised")
+        transform("ResampleVolumed", spacing=[[0, 100], 2.4, 2.4]), transform("Standardised")
     ),
     "inferer": engine("SliceWiseInferer", inferer=engine("MirroredInferer", window="@patch_size", overlap=0.5)),
 }
