@@ -66,6 +66,18 @@ def test_a_damaged_file_keeps_its_first_frames(name, is_cut, tmp_path):
     assert np.array_equal(pixels, whole[: len(pixels)])
 
 
+def test_tags_that_are_not_utf8_change_nothing(tmp_path):
+    def tag(stream):
+        stream.metadata["title"] = stream.container.metadata["title"] = "Hopital"
+
+    path = write_video(tmp_path / "a.avi", FRAMES, prepare=tag)
+    whole, content = read(path)[1], path.read_bytes()
+    assert content.count(b"Hopital") == 2
+    path.write_bytes(content.replace(b"Hopital", "Hôpital".encode("latin-1")))
+    _, pixels, notes = read(path)
+    assert np.array_equal(pixels, whole) and notes == []
+
+
 def test_uneven_times_are_kept_and_longer_sound_is_no_damage(tmp_path):
     stamps = [0, 1, 2, 4, 5, 9, 10, 11, 12, 60, 61]
     with av.open(str(path := tmp_path / "a.mkv"), "w") as container:

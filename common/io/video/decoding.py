@@ -48,7 +48,7 @@ def open_encoded(path: Path, open_file: Callable[[], Any], *, turn: bool = True)
 @contextmanager
 def _opened(path: Path, open_file: Callable[[], Any]) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     options = {"format_whitelist": _CONTAINERS}
-    with open_file() as file, av.open(file, "r", container_options=options, metadata_errors="ignore") as container:
+    with open_file() as file, av.open(file, "r", container_options=options) as container:
         stream = container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
             raise DgsegError(f"{path} holds no video that can be decoded. Export it as H.264 in MP4.")
