@@ -36,8 +36,8 @@ def moving(count):
 def write_video(path, frames, *, codec="libx264", pix_fmt="yuv420p", rate=25, options=None, muxer=None, prepare=None):
     with av.open(str(path), "w", options=muxer or {}) as container:
         stream = container.add_stream(codec, Fraction(rate), options or {})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         if prepare:
             prepare(stream)
         for pixels in frames:

@@ -35,7 +35,7 @@ def open_encoded(path: Path, open_file: Callable[[], Any], *, turn: bool = True)
         turn: follow the file's rotation, as a player does.
     """
     with reading(path, "a video"), _opened(path, open_file) as (_, stream):
-        check_picture_size((stream.height, stream.width), path)
+        check_picture_size((stream.codec_context.height, stream.codec_context.width), path)
         # For uneven times, FFmpeg guesses a rate that holds them all, which may be many times the camera's.
         rates = (stream.guessed_rate, stream.average_rate)
         rate = float(min((rate for rate in rates if rate and rate < HIGHEST_RATE), default=USUAL_RATE))

@@ -34,9 +34,9 @@ def video_writer(path: Path, rate: float) -> Iterator[Callable[[np.ndarray, floa
         def add(pixels: np.ndarray, time: float) -> None:
             nonlocal last
             if last < 0:
-                stream.height, stream.width = pixels.shape[:2]
+                codec.height, codec.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            frame = converter.reformat(frame, stream.width, stream.height, "yuv420p", threads=1)
+            frame = converter.reformat(frame, codec.width, codec.height, "yuv420p", threads=1)
             frame.pts = last = max(round(time * _TICKS_A_SECOND), last + 1)
             frame.time_base = codec.time_base
             container.mux(stream.encode(frame))
