@@ -28,11 +28,18 @@ def fundus(trained):
 def test_a_bundle_trained_on_crops_finds_the_disc_in_a_photograph(fundus, shape, centre):
     scan, label = fundus_photograph(shape, centre, seed=3)
     prediction = fundus.segment(scan)
-    assert prediction.status == "ok"
+    # Three validation phantoms set this bundle's novelty limit, so real photographs test that doubt below.
+    assert [doubt for doubt in prediction.doubts if "novelty" not in doubt] == []
     assert dice(prediction.mask > 0, label.classes > 0) > 0.88
     assert dice(prediction.mask == 2, label.classes == 2) > 0.7
     heights = [np.count_nonzero((label.classes >= number).any(axis=1)) for number in (2, 1)]
     assert prediction.measurements["vertical_cup_to_disc_ratio"] == pytest.approx(heights[0] / heights[1], abs=0.12)
+
+
+def test_whole_photographs_from_a_camera_that_was_trained_on_are_mostly_ok(real_data):
+    model = common.load_bundle("fundus_cup_disc")
+    paths = sorted((real_data / "fundus_whole" / "refuge_canon" / "images").iterdir())[:20]
+    assert [model.segment(path).status for path in paths].count("ok") >= 17
 
 
 @pytest.mark.parametrize("black", [False, True])
